@@ -1,0 +1,136 @@
+"""What arrayops needs to know about an array library."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import array_api_compat
+import numpy as np
+
+from arrayops._types import WORKING_DTYPE, Array, Shape
+
+
+class Buffer(NamedTuple):
+    """Where an array's elements lie. Strides are in bytes."""
+
+    address: int
+    strides: tuple[int, ...]
+
+
+class Differentiable(Protocol):
+    """An op with its options fixed, as a function of its array arguments. It holds no array.
+
+    It gives one array, or a tuple of which only the first has a derivative. If the first array
+    gains a leading axis, and each other one that axis or one of size 1, the op maps over it.
+    """
+
+    def value(self, arrays: Sequence[Array]) -> Any:
+        """The op's result."""
+
+    def vjp(
+        self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
+    ) -> list[Array | None]:
+        """For each array its gradient, or None where it is not wanted."""
+
+    def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
+        """The result's tangent. A tangent of None is zero."""
+
+
+class Adapter:
+    """Teaches arrayops one array library.
+
+    As it stands it serves any eager Array API library. Subclass it to add autodiff or buffers.
+    """
+
+    def __init__(self, name: str, namespace: Any) -> None:
+        self.name = name
+        self.namespace = namespace
+
+    # Arrays
+
+    def accept(self, x: Array) -> Array:
+        """Return an argument in the library's plain form, or raise TypeError saying what it is."""
+        return x
+
+    def deliver(self, result: Array) -> Array:
+        """Return a result in the form that the library's users expect."""
+        return result
+
+    def device(self, x: Array) -> str:
+        """The name of an array's device."""
+        return str(array_api_compat.device(x))
+
+    def is_writable(self, x: Array) -> bool:
+        """Whether `x[...] = values` works."""
+        return bool(array_api_compat.is_writeable_array(x))
+
+    # Dtypes
+
+    def dtype(self, name: str) -> Any:
+        """The library's dtype of this name."""
+        return getattr(self.namespace, name)
+
+    def dtype_name(self, x: Array) -> str:
+        """One of the four floats' names, "bool", "integer", or any name for another dtype."""
+        for name in (*WORKING_DTYPE, "bool"):
+            if hasattr(self.namespace, name) and x.dtype == self.dtype(name):
+                return name
+        return "integer" if self.namespace.isdtype(x.dtype, "integral") else str(x.dtype)
+
+    def default_float(self) -> str:
+        """The name of the dtype that integer input gives."""
+        return self.dtype_name(self.namespace.asarray(0.0))
+
+    # Execution
+
+    def isolated(self) -> AbstractContextManager[Any]:
+        """A context that shuts out ambient state, such as floating-point warnings and autocast."""
+        return np.errstate(all="ignore")
+
+    def is_traced(self, arrays: Sequence[Array]) -> bool:
+        """Whether work on these arrays builds a graph. The portable formula then runs, whole."""
+        return False
+
+    def buffer(self, x: Array) -> Buffer | None:
+        """The memory of `x`, if a raw kernel may use it unseen by the library."""
+        return None
+
+    def thread_count(self) -> int | None:
+        """How many CPU threads a kernel should use, if the library has a setting for that."""
+        return None
+
+    # Autodiff
+
+    def is_recording(self, arrays: Sequence[Array]) -> bool:
+        """Whether the library's autodiff is following any of these arrays."""
+        return False
+
+    def differentiate(self, op: Differentiable, arrays: Sequence[Array]) -> Any:
+        """Return `op.value(arrays)`, with the op's own rules given to the library's autodiff."""
+        return op.value(arrays)
+
+    def checkpoint(
+        self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        """Return `function(*arrays)`, of which autodiff should save nothing but `arrays`."""
+        return function(*arrays)
+
+
+def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
+    """`x` in the named dtype; `x` itself if it has it."""
+    if adapter.dtype_name(x) == dtype:
+        return x
+    with adapter.isolated():
+        return adapter.namespace.astype(x, adapter.dtype(dtype))
+
+
+def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
+    """`x` in this shape; `x` itself if it has it."""
+    if x.ndim == len(shape) and x.shape == shape:
+        return x
+    return adapter.namespace.reshape(x, shape)
+
+
+def device_of(x: Array | None) -> Any:
+    """The `device=` argument that puts a new array beside `x`."""
+    return None if x is None else array_api_compat.device(x)

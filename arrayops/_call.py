@@ -1,0 +1,94 @@
+"""A checked call, and the choice of the implementation that serves it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+from arrayops._adapter import Adapter, reshape
+from arrayops._formula import Engine
+from arrayops._hooks import Decline, Direction, Implementation, Request
+from arrayops._op import Op
+from arrayops._registry import Backend, offer
+from arrayops._types import Arguments, Array
+
+
+@dataclass(slots=True)
+class Call:
+    """The `Differentiable` that adapters are given.
+
+    It outlives the call, in autodiff's graph, and so holds the arrays' names and not the arrays.
+    """
+
+    op: Op
+    adapter: Adapter
+    names: tuple[str, ...]
+    options: Arguments
+    portable: Engine
+    backends: Sequence[Backend]
+    """As they were at the forward call. With none, the portable engine runs."""
+    verdicts: dict[str, str | None] | None = None
+    """If given, it is told each backend's reason to decline, and None for the one that ran."""
+
+    @classmethod
+    def split(
+        cls,
+        op: Op,
+        adapter: Adapter,
+        arguments: Arguments,
+        portable: Engine,
+        backends: Sequence[Backend] = (),
+    ) -> tuple["Call", list[Array]]:
+        """Separate checked arguments into a call and its arrays."""
+        shapes = op.align(arguments)
+        options = {name: value for name, value in arguments.items() if name not in shapes}
+        arrays = [reshape(adapter, arguments[name], shape) for name, shape in shapes.items()]
+        return cls(op, adapter, tuple(shapes), options, portable, backends), arrays
+
+    def value(self, arrays: Sequence[Array]) -> Any:
+        data, rest = self._arguments(arrays)
+        return self._run("value", self.op.evaluate, arrays, data, rest)
+
+    def vjp(
+        self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
+    ) -> list[Array | None]:
+        data, rest = self._arguments(arrays)
+        wrt = rest["wrt"] = tuple(compress(self.names, wanted))
+        found = self._run("vjp", self.op.pull_back, [*arrays, grad], [grad, *data], rest)
+        gradients = dict(zip(wrt, found, strict=True))
+        return [gradients.get(name) for name in self.names]
+
+    def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
+        data, rest = self._arguments(arrays)
+        named = {n: each for n, each in zip(self.names, tangents, strict=True) if each is not None}
+        return self.op.push_forward(self.portable, named, *data, **rest)
+
+    def _arguments(self, arrays: Sequence[Array]) -> tuple[list[Array], Arguments]:
+        rest = dict(zip(self.names, arrays, strict=True), **self.options)
+        return [rest.pop(name) for name in self.op.data], rest
+
+    def _run(
+        self,
+        direction: Direction,
+        formula: Implementation,
+        arrays: Sequence[Array],
+        args: Sequence[Array],
+        rest: Arguments,
+    ) -> Any:
+        adapter = self.adapter
+        # A graph or a further derivative can only be made of what the library itself computes.
+        if not self.backends or adapter.is_traced(arrays) or adapter.is_recording(arrays):
+            return formula(self.portable, *args, **rest)
+
+        dtypes = tuple([adapter.dtype_name(array) for array in arrays[: len(self.names)]])
+        request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
+        verdicts = {} if self.verdicts is None else self.verdicts
+        for backend in self.backends:
+            answer = offer(backend, request)
+            outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
+            if not isinstance(outcome, Decline):
+                verdicts[backend.name] = None
+                return outcome
+            verdicts[backend.name] = outcome.reason
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in verdicts.items())
+        raise RuntimeError(f"{self.op.name}: every implementation declined ({reasons})")

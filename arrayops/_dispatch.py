@@ -1,0 +1,67 @@
+"""The way from a public function to its result: check, choose, run, deliver."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from arrayops import _portable
+from arrayops._adapter import cast
+from arrayops._arguments import Checked, check, check_out, refusing_as
+from arrayops._call import Call
+from arrayops._op import OP_OF_FUNCTION, Op
+from arrayops._registry import candidates
+from arrayops._types import Arguments, Array
+
+
+def dispatch(op: Op, /, **arguments: Any) -> Any:
+    # torch.compile reads Python's bytecode, and cannot follow it through caches and entry points.
+    # It has to be turned aside before the first of those, so no adapter can do it.
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    if compiler is not None and compiler.is_dynamo_compiling():
+        from arrayops_torch._dynamo import run_in_graph
+
+        return run_in_graph(op.name, arguments)
+    return run(op, arguments)
+
+
+def run(op: Op, arguments: Arguments) -> Any:
+    checked = check_with_out(op, arguments)
+    call, arrays = make_call(op, checked)
+    result = deliver(checked, checked.adapter.differentiate(call, arrays))
+    out = arguments.get("out")
+    if out is None:
+        return result
+    out[...] = result  # only now, for `out` may overlap an input
+    return out
+
+
+def check_with_out(op: Op, arguments: Arguments) -> Checked:
+    with refusing_as(op.name):
+        checked = check(op, arguments)
+        if arguments.get("out") is not None:
+            check_out(op, arguments["out"], checked)
+    return checked
+
+
+def make_call(op: Op, checked: Checked) -> tuple[Call, list[Array]]:
+    return Call.split(op, checked.adapter, checked.arguments, _portable.engine, candidates())
+
+
+def deliver(checked: Checked, result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(deliver(checked, each) for each in result)
+    return checked.adapter.deliver(cast(checked.adapter, result, checked.dtype))
+
+
+def bind(
+    caller: str, function: Callable[..., Any], args: tuple[Any, ...], options: Arguments
+) -> tuple[Op, Arguments]:
+    """The op behind a public function, and all its arguments by name."""
+    op = OP_OF_FUNCTION.get(function) if callable(function) else None
+    if op is None:
+        raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
+    with refusing_as(f"{caller} of {op.name}"):
+        bound = inspect.signature(function).bind(*args, **options)
+    bound.apply_defaults()
+    return op, dict(bound.arguments)

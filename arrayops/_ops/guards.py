@@ -1,0 +1,39 @@
+"""Pieces of formulas that keep tails, zeros and infinities right."""
+
+import math
+
+from arrayops._formula import Math
+from arrayops._types import Array
+
+# e^-80 is still a normal float32, and e^-40 is below float64's precision, so that
+# log1p(e^t) = e^t on both sides of the shift.
+_DEEP = -80.0
+_LIFT = 40.0
+
+
+def lifted_exp(xp: Math, t: Array) -> Array:
+    """e^t / tail_factor(t), for t <= 0.
+
+    e^t goes subnormal before its product with a large factor does. So take this, multiply by that
+    factor, and by `tail_factor(t)` last.
+    """
+    return xp.exp(xp.nonpositive(t + xp.where(t < _DEEP, _LIFT, 0.0)))
+
+
+def tail_factor(xp: Math, t: Array) -> Array:
+    return xp.where(t < _DEEP, math.exp(-_LIFT), 1.0)
+
+
+def weighted(xp: Math, weight: Array, x: Array) -> Array:
+    """weight · x, where a weight of 0 beats an infinity but not a NaN."""
+    return weight * xp.where((weight == 0.0) & xp.isinf(x), 0.0, x)
+
+
+def nan_or_zero(xp: Math, x: Array) -> Array:
+    """NaN where x is and 0 elsewhere, and so is its derivative. Add it to a piecewise constant."""
+    nan = xp.where(xp.isnan(x), x, 0.0)
+    return nan * nan
+
+
+def masked(xp: Math, x: Array, keep: Array | None, fill: float) -> Array:
+    return x if keep is None else xp.where(keep, x, fill)

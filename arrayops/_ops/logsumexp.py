@@ -1,0 +1,202 @@
+"""logsumexp, with and without weights."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from arrayops._dispatch import dispatch
+from arrayops._formula import Math
+from arrayops._op import Bounds, public
+from arrayops._ops.guards import masked, weighted
+from arrayops._ops.softmax import SOFTMAX, below_peak, centred, is_dropped, log_sum_below_peak
+from arrayops._options import flag
+from arrayops._rowwise import Rowwise
+from arrayops._rules import Products
+from arrayops._types import Array, Axis
+
+
+class _WeightedSum(NamedTuple):
+    """Σ b·e^x = unit · e^peak · (leaders + rest), where unit · e^peak is the largest term's size."""
+
+    peak: Array
+    unit: Array
+    leaders: Array
+    """The terms of that size, each exactly ±1."""
+    rest: Array
+    terms: Array
+    root: Array
+    """e^((x - peak) / 2). The whole exponential may be out of range when its term is not."""
+
+    @property
+    def total(self) -> Array:
+        return self.leaders + self.rest
+
+
+def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _WeightedSum:
+    x, b = masked(xp, x, where, -math.inf), masked(xp, b, where, 0.0)
+    size, dropped = xp.abs(b), (b == 0.0) | (x == -math.inf)
+    rank = xp.where(dropped, -math.inf, x + xp.log(xp.where(dropped, 1.0, size)))
+    is_first = ~dropped & (rank == xp.row_max(rank))
+    peak = xp.row_max(xp.where(is_first, x, -math.inf))
+    is_first = is_first & (x == peak)
+    unit = xp.row_max(xp.where(is_first, size, 0.0))
+    unit = xp.where(unit > 0.0, unit, 1.0)
+    is_leader = is_first & (size == unit)
+
+    t = xp.where(xp.isinf(x) & is_first, 0.0, x - xp.where(peak == -math.inf, 0.0, peak))
+    root = xp.exp(0.5 * t)
+    finite_root = xp.where((b == 0.0) & xp.isinf(root), 0.0, root)
+    terms = weighted(xp, finite_root, b) / unit * finite_root
+    terms = xp.where(is_leader & xp.isinf(b), xp.where(b > 0.0, 1.0, -1.0), terms)
+    leaders = xp.row_sum(xp.where(is_leader, terms, 0.0))
+    rest = xp.row_sum(xp.where(is_leader, 0.0, terms))
+
+    # Infinite terms of both signs have no sum.
+    is_infinite = ~dropped & ((x == math.inf) | xp.isinf(b))
+    has_plus = xp.row_max(xp.where(is_infinite, b, 0.0)) > 0.0
+    has_minus = xp.row_max(xp.where(is_infinite, -b, 0.0)) > 0.0
+    rest = xp.where(has_plus & has_minus, math.nan, rest)
+    return _WeightedSum(peak, unit, leaders, rest, terms, root)
+
+
+def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_sign: bool) -> Any:
+    if b is None:
+        x = masked(xp, x, where, -math.inf)
+        peak = xp.row_max(x)
+        value = peak + log_sum_below_peak(xp, below_peak(xp, x, peak))
+        sign = xp.where(value == -math.inf, 0.0, xp.where(xp.isnan(value), math.nan, 1.0))
+        return (value, sign) if return_sign else value
+
+    parts = _weighted_sum(xp, x, b, where)
+    total = parts.total
+    sign = xp.where(total > 0.0, 1.0, xp.where(total < 0.0, -1.0, total))
+    is_near_one = xp.abs(total) > 0.5
+    log_size = xp.where(
+        is_near_one,
+        xp.log1p(xp.where(is_near_one, (sign * parts.leaders - 1.0) + sign * parts.rest, 0.0)),
+        xp.log(xp.where(total == 0.0, 1.0, xp.abs(total))),
+    )
+    value = xp.where(total == 0.0, -math.inf, parts.peak + (xp.log(parts.unit) + log_size))
+    return (value, sign) if return_sign else xp.where(total < 0.0, math.nan, value)
+
+
+def _over_total(xp: Math, numerator: Array, total: Array) -> Array:
+    """numerator / total, and 0 for a term that is absent from a sum of 0."""
+    return numerator / xp.where((numerator == 0.0) & (total == 0.0), 1.0, total)
+
+
+def _shares(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
+    """b·e^x / Σ b·e^x: the derivative in x."""
+    parts = _weighted_sum(xp, x, b, where)
+    return _over_total(xp, parts.terms, parts.total)
+
+
+def _shares_per_weight(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
+    """e^x / Σ b·e^x: the derivative in b."""
+    parts = _weighted_sum(xp, x, b, where)
+    return _over_total(xp, parts.root / parts.unit * parts.root, parts.total)
+
+
+def _shares_vjp(xp: Math, v: Array, x: Array, b: Array, where: Array | None) -> dict[str, Array]:
+    p, dropped = xp.apply(_SHARES, x=x, b=b, where=where), is_dropped(xp, x, where)
+    v = xp.where(dropped, 0.0, centred(xp, p, xp.where(dropped, 0.0, v)))
+    return {"x": weighted(xp, p, v), "b": weighted(xp, v, _shares_per_weight(xp, x, b, where))}
+
+
+def _shares_jvp(
+    xp: Math, tangents: Mapping[str, Array], x: Array, b: Array, where: Array | None
+) -> Array:
+    terms = []
+    if "x" in tangents:  # the Jacobian in x is symmetric
+        terms.append(_shares_vjp(xp, tangents["x"], x, b, where)["x"])
+    if "b" in tangents:
+        db = xp.where(is_dropped(xp, x, where), 0.0, tangents["b"])
+        gain = weighted(xp, db, _shares_per_weight(xp, x, b, where))
+        terms.append(
+            gain - weighted(xp, xp.apply(_SHARES, x=x, b=b, where=where), xp.row_sum(gain))
+        )
+    return sum(terms[1:], terms[0])
+
+
+_SHARES: Rowwise = Rowwise(
+    name="shares",
+    parameters=("b",),
+    masks=("where",),
+    value=_shares,
+    rule=Products(_shares_vjp, _shares_jvp),
+)
+
+
+def _scaled_partials(
+    xp: Math,
+    factors: Mapping[str, Array],
+    x: Array,
+    b: Array | None,
+    where: Array | None,
+    return_sign: bool,
+) -> dict[str, Array]:
+    """Each named partial derivative times its factor, and 0 for a dropped entry."""
+    if b is None:
+        partials = {"x": xp.apply(SOFTMAX, x=x, where=where)}
+    else:
+        partials = {
+            "x": xp.apply(_SHARES, x=x, b=b, where=where),
+            "b": _shares_per_weight(xp, x, b, where),
+        }
+        if not return_sign:  # the value is NaN then
+            spoiler = xp.where(_weighted_sum(xp, x, b, where).total < 0.0, math.nan, 1.0)
+            partials = {name: partial * spoiler for name, partial in partials.items()}
+
+    dropped, products = is_dropped(xp, x, where), {}
+    for name in factors.keys() & partials.keys():
+        factor, partial = xp.where(dropped, 0.0, factors[name]), partials[name]
+        partial = xp.where((factor == 0.0) & xp.isinf(partial), 0.0, partial)
+        products[name] = xp.where(dropped, 0.0, weighted(xp, partial, factor))
+    return products
+
+
+def _logsumexp_jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
+    first, *others = _scaled_partials(xp, tangents, **operands).values()
+    return xp.row_sum(sum(others, first))
+
+
+LOGSUMEXP = Rowwise(
+    name="logsumexp",
+    parameters=("b",),
+    masks=("where",),
+    optional=("b", "where"),
+    options={"keepdims": flag, "return_sign": flag},
+    value=_logsumexp,
+    rule=Products(
+        vjp=lambda xp, grad, **operands: _scaled_partials(xp, {"x": grad, "b": grad}, **operands),
+        jvp=_logsumexp_jvp,
+    ),
+    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+)
+
+
+@public(LOGSUMEXP)
+def logsumexp(
+    x: Array,
+    /,
+    axis: Axis = None,
+    *,
+    b: Array | None = None,
+    where: Array | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """log Σ b·e^x along `axis`: an int, a tuple, or None for all.
+
+    `b` broadcasts with x and is differentiable. A term drops out where b is 0 or `where` is
+    False, and a row with no terms gives -inf. A negative sum gives NaN, unless `return_sign` asks
+    for the pair (log |sum|, sign of sum).
+
+    >>> logsumexp(np.array([0.0, -50.0]))
+    np.float64(1.9287498479639178e-22)
+    >>> logsumexp(np.array([1000.0, 1000.0]), b=[1, -2], return_sign=True)
+    (np.float64(1000.0), np.float64(-1.0))
+    """
+    return dispatch(
+        LOGSUMEXP, x=x, axis=axis, b=b, where=where, keepdims=keepdims, return_sign=return_sign
+    )

@@ -1,0 +1,213 @@
+"""Which backends there are, in what order they are asked, and what they answered."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+import array_api_compat
+import pluggy
+
+from arrayops import _hooks
+from arrayops._adapter import Adapter
+from arrayops._hooks import Decline, Implementation, Request
+
+PORTABLE = "portable"
+_ENTRY_POINT_GROUP = "arrayops.backends"
+
+
+class Backend:
+    """A named plugin. Each has its own hook caller, so that one's failure stops no other."""
+
+    def __init__(self, name: str, plugin: object, priority: float | None = None) -> None:
+        manager = pluggy.PluginManager("arrayops")
+        manager.add_hookspecs(_hooks)
+        try:
+            manager.register(plugin, name)
+            manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise TypeError(f"backend {name!r} has a faulty hook: {error}") from None
+        if isinstance(plugin, type) or not manager.get_hookcallers(plugin):
+            raise TypeError(
+                f"backend {name!r} has no hook; pass a module or an instance with "
+                "arrayops_adapter or arrayops_implementation, marked with @arrayops.hookimpl"
+            )
+        self.name = name
+        self.priority = getattr(plugin, "priority", 0) if priority is None else priority
+        if not isinstance(self.priority, int | float) or self.priority != self.priority:
+            raise TypeError(f"backend {name!r} has priority {self.priority!r}; give a number")
+        self.implements = bool(manager.hook.arrayops_implementation.get_hookimpls())
+        self._hooks = manager.hook
+        self._has_warned = False
+        disabled = os.environ.get("ARRAYOPS_DISABLE", "").split(",")
+        self._is_disabled = name in map(str.strip, disabled)
+
+    def adapter(self, array_type: type) -> Adapter | None:
+        try:
+            adapter = self._hooks.arrayops_adapter(array_type=array_type)
+            if adapter is None or isinstance(adapter, Adapter):
+                return adapter
+            raise TypeError(f"arrayops_adapter returned {adapter!r}, which is no Adapter")
+        except Exception as error:
+            self._report(error)
+            return None
+
+    def implementation(self, request: Request) -> Implementation | Decline:
+        if self._is_disabled:
+            return Decline("turned off by ARRAYOPS_DISABLE")
+        try:
+            answer: object = self._hooks.arrayops_implementation(request=request)
+            if answer is None:
+                return Decline("has no implementation for this request")
+            if isinstance(answer, Decline) or callable(answer):
+                return answer
+            raise TypeError(f"arrayops_implementation returned {answer!r}, which is not callable")
+        except Exception as error:
+            self._report(error)
+            return Decline(f"its hook failed with {error!r}")
+
+    def _report(self, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _warn_broken(self.name, error)
+
+
+def _warn_broken(name: str, error: Exception) -> None:
+    message = f"arrayops backend {name!r} is broken and was passed over: {error!r}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+# Readers take the tuple as it is; writers replace it under the lock.
+_backends: tuple[Backend, ...] | None = None
+_is_loading = False
+_lock = threading.RLock()
+_preferred: ContextVar[tuple[str, ...]] = ContextVar("arrayops.use", default=())
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def _publish(backends: list[Backend]) -> None:
+    global _backends
+    _backends = tuple(sorted(backends, key=lambda backend: (-backend.priority, backend.name)))
+    _adapter_for_type.cache_clear()
+    offer.cache_clear()
+
+
+def _registered() -> tuple[Backend, ...]:
+    if _backends is None or _is_loading:
+        with _lock:
+            if _backends is None:
+                _load_entry_points()
+    assert _backends is not None
+    return _backends
+
+
+def _load_entry_points() -> None:
+    global _backends, _is_loading
+    from importlib.metadata import entry_points
+
+    found = entry_points(group=_ENTRY_POINT_GROUP)
+    if not {PORTABLE, "numpy"} <= found.names:
+        raise RuntimeError(
+            "arrayops cannot find the entry points of its built-in backends; install it with pip "
+            "(the distribution is stable-arrayops) in place of adding its folder to the path"
+        )
+    failures = []
+    _is_loading, _backends = True, ()
+    try:
+        # Ours come first: a plugin may call an op or register a backend while it is imported.
+        for entry in sorted(found, key=lambda entry: entry.name not in (PORTABLE, "numpy")):
+            try:
+                register_backend(entry.load(), name=entry.name)
+            except Exception as error:
+                failures.append((entry.name, error))
+    except BaseException:
+        _backends = None
+        raise
+    finally:
+        _is_loading = False
+    for failure in failures:
+        _warn_broken(*failure)
+
+
+def register_backend(plugin: object, *, name: str, priority: float | None = None) -> None:
+    """Add a backend: a module or object with one or both hooks.
+
+    The highest priority is asked first, ties by name. It defaults to the plugin's `priority`
+    attribute, or else to 0, which is above every built-in implementation.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"register_backend: name is {name!r}; give a non-empty string")
+    backend = Backend(name, plugin, priority)
+    with _lock:
+        if name in backends():
+            raise ValueError(f"register_backend: the name {name!r} is taken; choose another")
+        _publish([*_registered(), backend])
+
+
+def unregister_backend(name: str) -> None:
+    """Remove the backend of this name."""
+    with _lock:
+        if name not in backends():
+            raise ValueError(f"unregister_backend: no backend is named {name!r}; see {backends()}")
+        _publish([backend for backend in _registered() if backend.name != name])
+
+
+def backends() -> tuple[str, ...]:
+    """The names of all backends, highest priority first."""
+    return tuple(backend.name for backend in _registered())
+
+
+@contextmanager
+def use(name: str) -> Iterator[None]:
+    """Prefer this implementation inside the block, in this thread or task alone.
+
+    Calls that it declines go on to the others.
+    """
+    names = [backend.name for backend in _registered() if backend.implements]
+    if name not in names:
+        raise ValueError(f"use: no implementation is named {name!r}; choose from {names}")
+    token = _preferred.set((*_preferred.get(), name))
+    try:
+        yield
+    finally:
+        _preferred.reset(token)
+
+
+def candidates() -> list[Backend]:
+    """The backends to ask for an implementation here and now, in order."""
+    ordered = [backend for backend in _registered() if backend.implements]
+    for name in _preferred.get():
+        ordered.sort(key=lambda backend: backend.name != name)
+    return ordered
+
+
+offer = lru_cache(maxsize=4096)(Backend.implementation)
+
+
+@lru_cache(maxsize=256)
+def _adapter_for_type(array_type: type) -> Adapter | None:
+    for backend in _registered():
+        if adapter := backend.adapter(array_type):
+            return adapter
+    return None
+
+
+@lru_cache(maxsize=64)
+def _default_adapter(namespace: Any) -> Adapter:
+    name = getattr(namespace, "__name__", type(namespace).__name__)
+    return Adapter(name.removeprefix("array_api_compat.").partition(".")[0], namespace)
+
+
+def adapter_for(x: object) -> Adapter:
+    """The adapter of this array's library. Raises TypeError if it is no array."""
+    array_type: type = type(x)
+    return _adapter_for_type(array_type) or _default_adapter(array_api_compat.array_namespace(x))

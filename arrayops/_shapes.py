@@ -1,0 +1,40 @@
+"""Arithmetic on shapes. Sizes are only compared, so a compiler's symbolic sizes work too."""
+
+from collections.abc import Mapping
+
+from arrayops._types import Shape
+
+
+def padded(shape: Shape, ndim: int) -> Shape:
+    """`shape` with leading ones, up to `ndim` axes."""
+    return (1,) * (ndim - len(shape)) + tuple(shape)
+
+
+def collapsed(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """`shape` with a one for each of `axes`, which count from the end."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape, -len(shape))])
+
+
+def fits_in(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target` without enlarging it."""
+    return len(shape) <= len(target) and all(
+        size == 1 or size == wanted for size, wanted in zip(shape[::-1], target[::-1], strict=False)
+    )
+
+
+def broadcast(shapes: Mapping[str, Shape]) -> Shape:
+    """The shape that these broadcast to. Their names are for the error."""
+    if len(shapes) == 1:
+        return tuple(*shapes.values())
+    ndim = max(map(len, shapes.values()))
+    result = [1] * ndim
+    for shape in shapes.values():
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                listed = ", ".join(f"{name} {tuple(each)}" for name, each in shapes.items())
+                raise ValueError(
+                    f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
+                )
+    return tuple(result)

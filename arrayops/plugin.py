@@ -1,0 +1,6 @@
+"""The types that a backend's author needs, beside `arrayops.hookimpl` and `arrayops.Decline`."""
+
+from arrayops._adapter import Adapter, Buffer, Differentiable
+from arrayops._hooks import Request
+
+__all__ = ["Adapter", "Buffer", "Differentiable", "Request"]

@@ -1,0 +1,1 @@
+"""Fused kernels from traced formulas."""

@@ -1,0 +1,52 @@
+"""The adapter for NumPy arrays, with bfloat16 from ml_dtypes."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayops import hookimpl
+from arrayops.plugin import Adapter, Buffer
+
+
+class NumPyAdapter(Adapter):
+    def accept(self, x: Any) -> Any:
+        if type(x) is not np.ndarray:
+            if isinstance(x, np.ma.MaskedArray):
+                raise TypeError("a masked array; pass its .data, and ~mask as where= if need be")
+            if isinstance(x, np.matrix):
+                raise TypeError("an np.matrix; convert it with np.asarray")
+            x = np.asarray(x)
+        return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+    def deliver(self, result: Any) -> Any:
+        return result if result.ndim else result[()]
+
+    def device(self, x: Any) -> str:
+        return "cpu"
+
+    def dtype(self, name: str) -> Any:
+        # Whoever has a bfloat16 array has imported ml_dtypes, which taught NumPy the name.
+        return np.dtype(name)
+
+    def dtype_name(self, x: Any) -> str:
+        return _dtype_name(x.dtype)
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def buffer(self, x: Any) -> Buffer:
+        return Buffer(np.asarray(x).ctypes.data, x.strides)
+
+
+@lru_cache(maxsize=64)
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return "integer" if dtype.kind in "iu" else dtype.name
+
+
+_ADAPTER = NumPyAdapter("numpy", np)
+
+
+@hookimpl
+def arrayops_adapter(array_type: type) -> Adapter | None:
+    return _ADAPTER if issubclass(array_type, np.ndarray | np.generic) else None

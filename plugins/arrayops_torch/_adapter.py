@@ -1,0 +1,85 @@
+"""What arrayops needs to know about torch."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import array_api_compat.torch
+import torch
+from torch import Tensor
+
+from arrayops.plugin import Adapter, Buffer, Differentiable
+from arrayops_torch import _internals
+from arrayops_torch._autograd import Checkpoint, OpFunction
+
+
+class TorchAdapter(Adapter):
+    def accept(self, x: Tensor) -> Tensor:
+        if x.layout != torch.strided or x.is_nested or x.is_quantized:
+            raise TypeError("a sparse, nested or quantized tensor; convert it to a dense one")
+        if isinstance(x, torch.masked.MaskedTensor):
+            raise TypeError("a masked tensor; pass its data, and its mask as where= if need be")
+        return x
+
+    def device(self, x: Tensor) -> str:
+        return str(x.device)
+
+    def is_writable(self, x: Tensor) -> bool:
+        is_expanded = any(step == 0 and n > 1 for step, n in zip(x.stride(), x.shape, strict=True))
+        return not is_expanded and (torch.is_inference_mode_enabled() or not x.is_inference())
+
+    def dtype_name(self, x: Tensor) -> str:
+        name = str(x.dtype).removeprefix("torch.")
+        return "integer" if name.startswith(("int", "uint")) else name
+
+    def default_float(self) -> str:
+        return str(torch.get_default_dtype()).removeprefix("torch.")
+
+    def isolated(self) -> AbstractContextManager[Any]:
+        return _internals.without_autocast()
+
+    def is_traced(self, arrays: Sequence[Tensor]) -> bool:
+        return torch.compiler.is_compiling() or _internals.is_making_graph() or _needs_formula()
+
+    def buffer(self, x: Tensor) -> Buffer | None:
+        if not _internals.is_plain(x):
+            return None
+        # x.numpy() would leave the caller's storage unable to resize.
+        size = x.element_size()
+        return Buffer(x.data_ptr(), tuple([step * size for step in x.stride()]))
+
+    def thread_count(self) -> int:
+        return torch.get_num_threads()
+
+    def is_recording(self, arrays: Sequence[Tensor]) -> bool:
+        return (
+            _internals.is_transformed()
+            or (torch.is_grad_enabled() and any(x.requires_grad for x in arrays))
+            or any(map(_internals.is_wrapped, arrays))
+            or _internals.has_tangent(arrays)
+        )
+
+    def differentiate(self, op: Differentiable, arrays: Sequence[Tensor]) -> Any:
+        if not self.is_recording(arrays) or _needs_formula():
+            return op.value(arrays)
+        return OpFunction.apply(op, *arrays)
+
+    def checkpoint(
+        self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        if not self.is_recording(arrays):
+            return function(*arrays)
+        results: Sequence[Tensor] = Checkpoint.apply(function, *arrays)
+        return results
+
+
+def _needs_formula() -> bool:
+    """Whether a tool is at work that cannot keep a Function, and differentiates the formula."""
+    return (
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        or _internals.is_functionalized()
+    )
+
+
+ADAPTER = TorchAdapter("torch", array_api_compat.torch)

@@ -1,0 +1,83 @@
+"""Gives torch's autodiff an op's own rules, in both modes and under torch.func."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arrayops.plugin import Differentiable
+from arrayops_torch._internals import outer_tangents, unviewed
+
+
+class OpFunction(torch.autograd.Function):
+    """Any op. It saves the inputs alone, so no derivative starts from a rounded result."""
+
+    @staticmethod
+    def forward(op: Differentiable, *tensors: Tensor) -> Any:
+        result = op.value(tensors)
+        return tuple(map(unviewed, result)) if isinstance(result, tuple) else unviewed(result)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.op, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        extras = output[1:] if isinstance(output, tuple) else ()
+        ctx.mark_non_differentiable(*extras)
+        ctx.extra_count = len(extras)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.op.vjp(ctx.saved_tensors, grad, ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
+        with outer_tangents(ctx.saved_tensors) as tensors:
+            tangent = ctx.op.jvp(tensors, tangents)
+        return (tangent, *[None] * ctx.extra_count) if ctx.extra_count else tangent
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], op: Differentiable, *tensors: Tensor) -> Any:
+        first, *others = (
+            x.unsqueeze(0) if dim is None else x.movedim(dim, 0)
+            for x, dim in zip(tensors, in_dims[1:], strict=True)
+        )
+        return OpFunction.apply(op, first.expand(info.batch_size, *first.shape[1:]), *others), 0
+
+
+Computation = Callable[..., Sequence[Tensor]]
+
+
+class Checkpoint(torch.autograd.Function):
+    """Recomputes in place of saving. torch's own checkpoint does not work under torch.func."""
+
+    @staticmethod
+    def forward(function: Computation, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(unviewed, function(*tensors)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.function, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        pullback = torch.func.vjp(ctx.function, *ctx.saved_tensors)[1]
+        return None, *pullback(list(grads))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor) -> tuple[Tensor, ...]:
+        # Forward mode does not nest outside torch.func, so transpose the pullback, which is linear.
+        with outer_tangents(ctx.saved_tensors) as tensors:
+            values, pullback = torch.func.vjp(ctx.function, *tensors)[:2]
+            pushforward = torch.func.vjp(pullback, [torch.zeros_like(each) for each in values])[1]
+            return tuple(pushforward(tangents)[0])
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], function: Computation, *tensors: Tensor) -> Any:
+        return Checkpoint.apply(torch.vmap(function, in_dims[1:]), *tensors), 0

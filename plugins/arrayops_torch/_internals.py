@@ -1,0 +1,71 @@
+"""Every private name of torch that we use. It has no public way to ask these things."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch.autograd import forward_ad
+
+
+def is_transformed() -> bool:
+    """Whether we are inside any function of torch.func."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_functionalized() -> bool:
+    """Whether we are inside torch.func.functionalize, which cannot run an autograd.Function."""
+    return is_transformed() and any(
+        layer.key() == _functorch.TransformType.Functionalize
+        for layer in _functorch.get_interpreter_stack()
+    )
+
+
+def is_making_graph() -> bool:
+    """Whether make_fx is recording."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def is_wrapped(x: Tensor) -> bool:
+    """Whether `x` stands for a batch or a transformed tensor, and so has no memory of its own."""
+    return _functorch.is_functorch_wrapped_tensor(x) or _functorch.is_legacy_batchedtensor(x)
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether the memory of `x` holds its values, and nobody is watching what is done with it."""
+    return (
+        type(x) in (Tensor, torch.nn.Parameter)
+        and not (
+            is_wrapped(x) or x.is_neg() or x._is_zerotensor() or torch._is_functional_tensor(x)
+        )
+        and torch._C._len_torch_dispatch_stack() == 0
+    )
+
+
+def has_tangent(tensors: Sequence[Tensor]) -> bool:
+    return (
+        forward_ad._current_level >= 0
+        and torch._C._is_fwd_grad_enabled()
+        and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+    )
+
+
+@contextmanager
+def outer_tangents(saved: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Yield the primals of a jvp, with any enclosing forward mode following them.
+
+    torch runs a Function's jvp with forward mode off, which makes jacfwd(jacfwd(f)) silently 0.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [forward_ad.unpack_dual(x, level=0).primal for x in saved]
+
+
+def without_autocast() -> AbstractContextManager[Any]:
+    return torch._C._DisableAutocast()  # type: ignore[return-value]
+
+
+def unviewed(x: Tensor) -> Tensor:
+    """`x` as no view: torch forbids in-place changes to a view that a Function returns."""
+    return x.detach() if x._is_view() else x
