@@ -1,0 +1,164 @@
+"""Runs a job as kernels of some target. Everything here is the same for every target."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from arrayops._adapter import Adapter, device_of, reshape
+from arrayops._formula import Job, Math, Result
+from arrayops._hooks import Decline
+from arrayops._types import Array, Shape
+from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
+
+Launch: TypeAlias = Callable[[Adapter, Sequence[Array], Sequence[int], Sequence[float]], None]
+"""Runs a kernel, given the operands and then the outputs, their addresses, and the numbers."""
+Target: TypeAlias = Callable[[Sweep], Launch | Decline]
+
+_SMALL_TEMPORARY = 2**21  # elements; 16 MB at most
+
+
+def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
+    """With a target bound, this is an `Engine`."""
+    ndim = len(job.shape)
+    row_axes = [axis + ndim for axis in job.axes if job.shape[axis] != 1]
+    arrays = list(job.arrays.values())
+    addresses, views = [], []
+    for array in arrays:
+        buffer = adapter.buffer(array)
+        if buffer is None:
+            return Decline("a raw kernel cannot read these arrays")
+        addresses.append(buffer.address)
+        views.append(View(adapter.dtype_name(array), tuple(array.shape), buffer.strides))
+
+    if 0 in job.shape and any(n == 0 and axis not in row_axes for axis, n in enumerate(job.shape)):
+        return [_zeros(adapter, result, arrays[0]) for result in job.results]
+    if len(row_axes) > 1:
+        return _run_with_merged_row(target, adapter, job, row_axes)
+
+    signature = Signature(
+        job.formula,
+        job.dtype,
+        tuple(job.arrays),
+        tuple(views),
+        tuple(job.numbers),
+        tuple(job.constants.items()),
+        job.shape,
+        row_axes[0] if row_axes else None,
+        job.results,
+        job.is_pairwise,
+    )
+    launches = _prepare(target, signature)
+    if isinstance(launches, Decline):
+        return launches
+
+    results: list[Array] = [None] * len(job.results)
+    for sweep, launch in launches:
+        used, at = list(arrays), list(addresses)
+        for index, fresh in sweep.staged.items():
+            used[index], at[index] = _allocate(adapter, fresh, arrays[0])
+            used[index][...] = arrays[index]
+        for index, fresh in sweep.outputs.items():
+            results[index], address = _allocate(adapter, fresh, arrays[0])
+            used.append(results[index])
+            at.append(address)
+        launch(adapter, used, at, list(job.numbers.values()))
+    return _sum_to_results(target, adapter, job, results)
+
+
+@lru_cache(maxsize=1024)
+def _prepare(target: Target, signature: Signature) -> list[tuple[Sweep, Launch]] | Decline:
+    largest = max(math.prod(each.shape) for each in (*signature.views, *signature.results))
+    launches = []
+    for sweep in sweeps(signature):
+        written = max(math.prod(fresh.shape) for fresh in sweep.outputs.values())
+        if signature.is_pairwise and written > max(largest, _SMALL_TEMPORARY):
+            return Decline("its partial sums would take too much memory")
+        launch = target(sweep)
+        if isinstance(launch, Decline):
+            return launch
+        launches.append((sweep, launch))
+    return launches
+
+
+def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
+    xp = adapter.namespace
+    shape = tuple([fresh.shape[axis] for axis in fresh.order])
+    array = xp.empty(shape, dtype=adapter.dtype(fresh.dtype), device=device_of(like))
+    if fresh.order != tuple(range(len(shape))):
+        array = xp.permute_dims(array, _inverse(fresh.order))
+    buffer = adapter.buffer(array)
+    assert buffer is not None
+    return array, buffer.address
+
+
+def _zeros(adapter: Adapter, result: Result, like: Array) -> Array:
+    dtype = adapter.dtype(result.dtype)
+    return adapter.namespace.zeros(result.shape, dtype=dtype, device=device_of(like))
+
+
+def _inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _row_sum(xp: Math, terms: Array) -> tuple[Array]:
+    return (xp.row_sum(terms),)
+
+
+def _sum_to_results(
+    target: Target, adapter: Adapter, job: Job, partials: Sequence[Array]
+) -> Sequence[Array] | Decline:
+    """Finish each sum that a kernel left, as for the gradient of anything broadcast."""
+    results = []
+    for partial, result in zip(partials, job.results, strict=True):
+        shape = tuple(partial.shape)
+        if shape == result.shape:
+            results.append(partial)
+            continue
+        axes = tuple(axis for axis in range(-len(shape), 0) if result.shape[axis] == 1)
+        summing = Job(_row_sum, {"terms": partial}, {}, {}, shape, axes, job.dtype, (result,))
+        summed = run(target, adapter, summing)
+        if isinstance(summed, Decline):
+            return summed
+        results.extend(summed)
+    return results
+
+
+def _run_with_merged_row(
+    target: Target, adapter: Adapter, job: Job, row_axes: Sequence[int]
+) -> Sequence[Array] | Decline:
+    """Make the row's axes into one last axis, which copies only if their strides do not run on."""
+    xp = adapter.namespace
+    others = [axis for axis in range(len(job.shape)) if axis not in row_axes]
+    order = (*others, *row_axes)
+    row = tuple(job.shape[axis] for axis in row_axes)
+
+    def split(shape: Shape) -> tuple[Shape, Shape]:
+        """The sizes outside the row and, if any of it is spanned, all of the row's."""
+        is_per_row = all(shape[axis] == 1 for axis in row_axes)
+        return tuple(shape[axis] for axis in others), (1,) * len(row) if is_per_row else row
+
+    def merge(array: Array) -> Array:
+        outer, inner = split(array.shape)
+        spread = xp.broadcast_to(xp.permute_dims(array, order), outer + inner)
+        return reshape(adapter, spread, (*outer, math.prod(inner)))
+
+    splits = [split(result.shape) for result in job.results]
+    merged = job._replace(
+        arrays={name: merge(array) for name, array in job.arrays.items()},
+        shape=(*split(job.shape)[0], math.prod(row)),
+        axes=(-1,),
+        results=tuple(
+            Result((*outer, math.prod(inner)), dtype if is_whole else job.dtype)
+            for (outer, inner), (shape, dtype) in zip(splits, job.results, strict=True)
+            for is_whole in [inner == tuple(shape[axis] for axis in row_axes)]
+        ),
+    )
+    results = run(target, adapter, merged)
+    if isinstance(results, Decline):
+        return results
+    partials = [
+        xp.permute_dims(reshape(adapter, result, outer + inner), _inverse(order))
+        for result, (outer, inner) in zip(results, splits, strict=True)
+    ]
+    return _sum_to_results(target, adapter, job, partials)

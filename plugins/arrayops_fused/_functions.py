@@ -1,0 +1,120 @@
+"""exp, expm1, log and log1p in primitives, with no branch or table, for every target."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayops_fused._coefficients import EXP, LOG
+from arrayops_fused._graph import Value, fma, where
+
+_LN2 = math.log(2)
+_LN2_ROUNDING = 2.3190468138462996e-17  # ln 2 less its nearest float64
+
+
+class _Format(NamedTuple):
+    fraction_bits: int
+    bias: int
+    ln2_high: float
+    """ln 2, cut so short that its product with any exponent is exact."""
+
+    @property
+    def ln2_low(self) -> float:
+        return (_LN2 - self.ln2_high) + _LN2_ROUNDING
+
+
+_FORMATS = {
+    "float32": _Format(23, 127, round(_LN2 * 2**15) / 2**15),
+    "float64": _Format(52, 1023, round(_LN2 * 2**40) / 2**40),
+}
+
+# 2^k cannot be built below the normal range. 2^(k + 64) can, and its product with 2^-64·e^r
+# rounds to a subnormal as it should.
+_HEADROOM = 64
+# Beyond this, 1 is lost beside e^x, or e^x beside 1.
+_EXPM1_REACH = 50.0
+
+
+def exp(x: Value) -> Value:
+    bias = _FORMATS[x.graph.dtype].bias
+    series = (*EXP[x.graph.dtype], 1.0, 1.0)
+    floored = _at_least(x, -(bias + _HEADROOM) * _LN2)  # where the power's bits are all 0
+    if x.known_to_be == "nonpositive":
+        r, power = _reduce(floored, _HEADROOM)
+        result = _polynomial(r, [term * 2.0**-_HEADROOM for term in series]) * power
+        result.known_to_be = "in [0, 1]"
+        return result
+    r, power = _reduce(_at_most(floored, (bias + 2) * _LN2), where(x > 0.0, -2.0, _HEADROOM))
+    return _polynomial(r, series) * where(x > 0.0, 4.0, 2.0**-_HEADROOM) * power
+
+
+def expm1(x: Value) -> Value:
+    is_nonpositive = x.known_to_be == "nonpositive"
+    near = _at_least(x if is_nonpositive else _at_most(x, _EXPM1_REACH), -_EXPM1_REACH)
+    r, power = _reduce(near, 0)
+    result = fma(power, fma(r * r, _polynomial(r, EXP[x.graph.dtype]), r), power - 1.0)
+    return result if is_nonpositive else where(x > _EXPM1_REACH, exp(x), result)
+
+
+def log(x: Value) -> Value:
+    dtype = x.graph.dtype
+    form = _FORMATS[dtype]
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    normal = where(is_subnormal, x * 2.0**_HEADROOM, x)
+
+    # normal = 2^k·m with m in [√½, √2): offset the bits so that k steps at √2.
+    root_half, magic = _bits(math.sqrt(0.5), dtype), 2.0**form.fraction_bits
+    bits = normal.bitcast() + (_bits(1.0, dtype) - root_half)
+    m = ((bits & (2**form.fraction_bits - 1)) + root_half).bitcast()
+    k = ((bits >> form.fraction_bits) + _bits(magic, dtype)).bitcast() - (magic + form.bias)
+    k = where(is_subnormal, k - _HEADROOM, k)
+
+    result = fma(k, form.ln2_high, fma(k, form.ln2_low, _log1p_near_zero(m - 1.0)))
+    result = where(x < math.inf, result, x)
+    return where(x < 0.0, math.nan, where(x == 0.0, -math.inf, result))
+
+
+def log1p(x: Value) -> Value:
+    if x.known_to_be == "in [0, 1]":
+        return _log1p_near_zero(x)
+    rounded = 1.0 + x
+    lost = (x - (rounded - 1.0)) / rounded
+    return log(rounded) + where((rounded > 0.0) & (rounded < math.inf), lost, 0.0)
+
+
+def _reduce(x: Value, extra: Value | int) -> tuple[Value, Value]:
+    """r and 2^(k + extra), where x = k·ln 2 + r and |r| <= ln(2) / 2."""
+    form = _FORMATS[x.graph.dtype]
+    # A sum this large has no fraction, so it rounds k and leaves the exponent in its low bits.
+    magic = extra + (1.5 * 2.0**form.fraction_bits + form.bias)
+    shifted = fma(x, 1 / _LN2, magic)
+    k = shifted - magic
+    r = fma(k, -form.ln2_low, fma(k, -form.ln2_high, x))
+    return r, (shifted.bitcast() << form.fraction_bits).bitcast()
+
+
+def _log1p_near_zero(x: Value) -> Value:
+    """log(1 + x) for x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
+    s = x / (2.0 + x)
+    square = s * s
+    return fma(s, fma(square, _polynomial(square, LOG[x.graph.dtype]), -x), x)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = fma(x, coefficients[0], coefficients[1])
+    for coefficient in coefficients[2:]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _at_least(x: Value, floor: float) -> Value:
+    return where(x < floor, floor, x)  # in this order, a NaN stays
+
+
+def _at_most(x: Value, ceiling: float) -> Value:
+    return where(x > ceiling, ceiling, x)
+
+
+def _bits(x: float, dtype: str) -> int:
+    return int(np.array(x, dtype).view(dtype.replace("float", "uint")))

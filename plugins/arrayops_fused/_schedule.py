@@ -1,0 +1,89 @@
+"""Orders a graph into passes over the row. A pass ends where a sum or maximum is needed."""
+
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from arrayops_fused._graph import REDUCTIONS, Node
+
+# Storing a value and loading it again costs about as much as this many primitives.
+_WORTH_KEEPING = 12
+
+
+class Pass(NamedTuple):
+    """All fields are indices of nodes, in an order that can be computed."""
+
+    before: tuple[int, ...]
+    """Computed once for the row, ahead of the loop."""
+    recalled: tuple[int, ...]
+    """Read from scratch memory, for each entry."""
+    body: tuple[int, ...]
+    """Computed for each entry."""
+    kept: tuple[int, ...]
+    """Written to scratch memory, for a later pass."""
+    reductions: tuple[int, ...]
+    """Accumulated by the loop. The last pass has none; it gives the outputs."""
+
+
+def schedule(nodes: Sequence[Node], outputs: Sequence[int], may_keep: bool) -> tuple[Pass, ...]:
+    """The passes that compute `outputs`. Unless `may_keep`, they use no scratch memory."""
+    depth: dict[int, int] = {}  # how many passes must be over before a node is known
+    for index in _needed(nodes, outputs):
+        node = nodes[index]
+        depth[index] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
+
+    passes: list[Pass] = []
+    first_pass: dict[int, int] = {}
+    kept: set[int] = set()
+    last = max(depth.values())
+    for level in range(last + 1):
+        reductions = [i for i in depth if nodes[i].op in REDUCTIONS and depth[i] == level + 1]
+        roots = [nodes[i].args[0] for i in reductions] if level < last else outputs
+        if may_keep:
+            _keep_what_is_costly(nodes, roots, first_pass, kept)
+        entries = _needed_in_row(nodes, roots, kept)
+        for index in entries:
+            first_pass.setdefault(index, level)
+        per_row = [i for i in depth if depth[i] == level and not nodes[i].in_row]
+        passes.append(
+            Pass(
+                before=tuple(i for i in per_row if nodes[i].op not in REDUCTIONS),
+                recalled=tuple(i for i in entries if i in kept),
+                body=tuple(i for i in entries if i not in kept),
+                kept=(),
+                reductions=tuple(reductions),
+            )
+        )
+    return tuple(
+        each._replace(kept=tuple(sorted(i for i in kept if first_pass[i] == level)))
+        for level, each in enumerate(passes)
+    )
+
+
+def _needed(nodes: Sequence[Node], roots: Iterable[int], given: Container[int] = ()) -> list[int]:
+    """The roots and all that they are computed from, short of what is given."""
+    needed = set(roots)
+    for index in reversed(range(len(nodes))):
+        if index in needed and index not in given:
+            needed.update(nodes[index].args)
+    return sorted(needed)
+
+
+def _needed_in_row(nodes: Sequence[Node], roots: Iterable[int], kept: set[int]) -> list[int]:
+    given = kept | {index for index, node in enumerate(nodes) if not node.in_row}
+    return [index for index in _needed(nodes, roots, given) if nodes[index].in_row]
+
+
+def _keep_what_is_costly(
+    nodes: Sequence[Node], roots: Iterable[int], computed: Container[int], kept: set[int]
+) -> None:
+    """Add to `kept` the latest values that an earlier pass computed at some cost."""
+    needed = set(roots)
+    for index in reversed(range(len(nodes))):
+        node = nodes[index]
+        if index not in needed or index in kept or not node.in_row:
+            continue
+        is_known = index in computed and node.kind == "float"
+        if is_known and len(_needed_in_row(nodes, [index], kept)) >= _WORTH_KEEPING:
+            kept.add(index)
+        else:
+            needed.update(node.args)

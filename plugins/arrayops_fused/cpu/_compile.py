@@ -1,0 +1,80 @@
+"""Has Numba compile a kernel, or load it from Numba's cache on disk."""
+
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import numba
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from arrayops_fused.cpu._skeletons import Kernel, emit
+
+Compiled: TypeAlias = Callable[[int, int, int, int], None]
+"""Takes the addresses of the layout, the arrays' addresses, the numbers and scratch memory."""
+
+_SIGNATURE = numba.void(numba.int64, numba.int64, numba.int64, numba.int64)
+
+# A child that was forked during a compilation would inherit Numba's own lock, held for ever.
+_compiling = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+_body: Compiled
+
+
+def _template(layout: int, addresses: int, numbers: int, scratch: int) -> None:
+    _body(layout, addresses, numbers, scratch)  # noqa: F821  (each kernel binds its own)
+
+
+def compiled(kernel: Kernel) -> Compiled:
+    with _compiling:
+        return _compiled(kernel)
+
+
+@lru_cache(maxsize=2048)
+def _compiled(kernel: Kernel) -> Compiled:
+    @intrinsic  # type: ignore[untyped-decorator]
+    def body(typing: Any, layout: Any, addresses: Any, numbers: Any, scratch: Any) -> Any:
+        return _SIGNATURE, lambda context, builder, signature, args: emit(builder, kernel, *args)
+
+    # Numba files a function under its name. A name made from all that the code depends on cannot
+    # find a stale kernel, and processes that race on one file write the same thing.
+    digest = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
+    function = FunctionType(_template.__code__, {"_body": body, "__name__": __name__})
+    function.__name__ = function.__qualname__ = f"kernel_{digest[:32]}"
+
+    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True}
+    try:
+        result: Compiled = numba.njit(_SIGNATURE, cache=True, **options)(function)
+    except Exception:  # the cache is damaged or cannot be written; any other error comes again
+        result = numba.njit(_SIGNATURE, **options)(function)
+    return result
+
+
+@cache
+def _environment() -> tuple[str, ...]:
+    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return (*sources, *_hardware())
+
+
+def _hardware() -> tuple[str, str, str]:
+    """The triple, CPU name and features that Numba compiles for."""
+    hardware: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+    return hardware
+
+
+def converts_float16() -> bool:
+    """Without instructions for that, LLVM calls a routine that Numba does not link."""
+    triple, _, features = _hardware()
+    return triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= set(features.split(","))

@@ -1,0 +1,125 @@
+"""The CPU as a target: picks a sweep's loops, cuts it into tasks and runs them."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from arrayops._adapter import Adapter
+from arrayops._hooks import Decline
+from arrayops._types import Array
+from arrayops_fused._engine import Launch
+from arrayops_fused._plan import FEW_LANES, ITEM_SIZE, Extent, Sweep, extents
+from arrayops_fused._schedule import schedule
+from arrayops_fused.cpu._compile import Compiled, compiled, converts_float16
+from arrayops_fused.cpu._skeletons import Kernel, Sizes
+from arrayops_fused.cpu._threads import default_thread_count, run_together
+from arrayops_fused.cpu._vectors import VECTOR_BYTES, lane_count
+
+_SHORT_ROW = 32
+_CLAIM = 2**14  # elements that a thread takes at a time
+_WORTH_A_THREAD = 2**16  # elements that repay waking one
+_MOST_FOLD_SCRATCH = 2**23  # bytes for each thread
+
+_schedule = lru_cache(maxsize=1024)(schedule)
+
+
+def prepare(sweep: Sweep) -> Launch | Decline:
+    dtypes = tuple(each.dtype for each in (*sweep.operands, *sweep.outputs.values()))
+    if "float16" in dtypes and not converts_float16():
+        return Decline("this CPU has no float16 conversions")
+
+    row, lanes, outer = extents(sweep)
+    has_long_rows = row.size > _SHORT_ROW
+    is_along = lanes is None and has_long_rows and _is_better_along(row, outer, dtypes)
+    if is_along:
+        lanes = row
+    elif lanes is None:
+        lanes = _take_lanes(outer, len(dtypes))
+
+    nodes, outputs = sweep.trace.nodes, sweep.output_nodes
+    kernel = Kernel(
+        dtype=sweep.trace.dtype,
+        nodes=nodes,
+        # Across long rows, scratch memory would be a vector for each entry.
+        passes=_schedule(nodes, outputs, is_along or not has_long_rows),
+        outputs=outputs,
+        dtypes=dtypes,
+        is_uniform=tuple(stride == 0 and lanes.size > 1 for stride in lanes.strides),
+        is_along=is_along,
+        has_long_rows=has_long_rows,
+        folds=sweep.folds,
+    )
+    sizes = _cut(kernel, row, lanes, outer)
+    scratch_bytes = kernel.slot_count * sizes.slot_bytes
+    if sweep.folds and scratch_bytes > _MOST_FOLD_SCRATCH:
+        return Decline("the points have too many features for its running sums")
+
+    layout = array("q", [*sizes, *row.strides, *lanes.strides])
+    for extent in outer:
+        layout.extend([extent.size, *extent.strides])
+    most_threads = min(sizes.tasks, math.prod(sweep.shape) // _WORTH_A_THREAD)
+    return partial(_launch, compiled(kernel), layout, scratch_bytes, most_threads)
+
+
+def _is_better_along(row: Extent, outer: Sequence[Extent], dtypes: Sequence[str]) -> bool:
+    def scattered(extent: Extent) -> int:
+        strides = zip(extent.strides, dtypes, strict=True)
+        return sum(stride not in (0, ITEM_SIZE[dtype]) for stride, dtype in strides)
+
+    return not outer or outer[0].size < FEW_LANES or scattered(row) <= scattered(outer[0])
+
+
+def _take_lanes(outer: list[Extent], array_count: int) -> Extent:
+    """Remove and return the fastest loop that is long enough to vectorise."""
+    if not outer:
+        return Extent(1, (0,) * array_count)
+    return outer.pop(max(range(len(outer)), key=lambda i: min(outer[i].size, FEW_LANES)))
+
+
+def _cut(kernel: Kernel, row: Extent, lanes: Extent, outer: Sequence[Extent]) -> Sizes:
+    width, entries = lane_count(kernel.dtype), max(row.size, 1)
+    if kernel.is_along or kernel.folds:
+        piece = lanes.size
+    else:
+        piece = min(lanes.size, width * max(_CLAIM // (width * entries), 1))
+    pieces = math.ceil(lanes.size / piece)
+    task_size = entries if kernel.is_along else entries * piece
+    return Sizes(
+        tasks=pieces * math.prod(extent.size for extent in outer),
+        tasks_per_claim=max(_CLAIM // task_size, 1),
+        row=row.size,
+        lanes=lanes.size,
+        piece=piece,
+        pieces=pieces,
+        outer_loops=len(outer),
+        slot_bytes=VECTOR_BYTES * (math.ceil(entries / width) if kernel.is_along else entries),
+    )
+
+
+def _launch(
+    function: Compiled,
+    layout: "array[int]",
+    scratch_bytes: int,
+    most_threads: int,
+    adapter: Adapter,
+    arrays: Sequence[Array],
+    addresses: Sequence[int],
+    numbers: Sequence[float],
+) -> None:
+    words, floats = array("Q", [*addresses, 0]), array("d", numbers)
+
+    # The default keeps the arrays alive if the caller is interrupted while a helper still writes.
+    def work(alive: Sequence[Array] = arrays) -> None:
+        aligned = 0
+        if scratch_bytes:
+            scratch = np.empty(scratch_bytes + VECTOR_BYTES, np.uint8)
+            aligned = (scratch.ctypes.data + VECTOR_BYTES - 1) & -VECTOR_BYTES
+        function(layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0], aligned)
+
+    if most_threads > 1:
+        run_together(work, min(most_threads, adapter.thread_count() or default_thread_count()))
+    else:
+        work()

@@ -1,0 +1,31 @@
+"""Prints plugins/arrayops_fused/_coefficients.py."""
+
+import mpmath as mp
+
+mp.mp.dps = 60
+
+
+def exp_remainder(r):
+    return mp.hyp1f1(1, 3, r) / 2
+
+
+def log_remainder(z):
+    return 2 * mp.hyp2f1(1, 1.5, 2.5, z) / 3
+
+
+# name, what it approximates, the function, its interval, and the term counts of the two dtypes
+FITS = [
+    ("EXP", "(e^r - 1 - r) / r² for |r| <= ln(2) / 2", exp_remainder, (-0.3467, 0.3467), (5, 10)),
+    ("LOG", "(2 atanh(s) - 2s) / s³ in s², for |s| <= 1/3", log_remainder, (0, 1 / 9), (4, 10)),
+]
+
+print('"""Polynomials, highest power first. Written by tools/fit_coefficients.py."""')
+for name, meaning, function, interval, term_counts in FITS:
+    print(f"\n# {meaning}\n{name} = {{")
+    for dtype, terms in zip(("float32", "float64"), term_counts, strict=True):
+        coefficients, error = mp.chebyfit(function, interval, terms, error=True)
+        print(f'    "{dtype}": (  # off by {float(error):.1e} at most')
+        for coefficient in coefficients:
+            print(f"        {float(coefficient)!r},")
+        print("    ),")
+    print("}")
