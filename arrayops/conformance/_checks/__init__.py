@@ -1,0 +1,1 @@
+"""The checks: plain functions that take a `Trial` and raise `Failure`."""

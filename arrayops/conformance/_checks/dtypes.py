@@ -1,0 +1,47 @@
+"""Mixed dtypes. Only the data decides the result's, and a gradient has its argument's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from arrayops.conformance._case import Case
+from arrayops.conformance._catalogue import Subject
+from arrayops.conformance._formats import FLOAT32, Array, Format
+from arrayops.conformance._libraries import Library
+
+
+def cases(library: Library, subject: Subject, format: Format) -> Iterator[Case]:
+    case = next(subject.inputs.samples(format))
+    yield case
+    first, *other_data = subject.data_names
+    other_formats = [other for other in library.formats if other != format]
+
+    if format == library.default_format:
+        for dtype in ("int64", "uint8", "bool"):
+            data = {name: _whole(case.arguments[name], dtype) for name in subject.data_names}
+            yield replace(case.varied(f"{dtype} data", **data), order=0)
+
+    for name in other_data:
+        yield case.varied(f"integer {first}", **{first: _whole(case.arguments[first], "int64")})
+        for other in other_formats:
+            mixed = case.varied(f"{other.name} {name}", **{name: other.round(case.arguments[name])})
+            yield replace(mixed, format=_promote(format, other))
+
+    for name in case.wrt:
+        if name not in subject.data_names:
+            values = case.arguments[name]
+            for other in other_formats:
+                yield case.varied(f"{other.name} {name}", **{name: other.round(values)})
+            yield case.varied(f"{name} as a list", **{name: values.astype(np.float64).tolist()})
+            yield case.varied(f"{name} as a NumPy scalar", **{name: np.float64(1.25)})
+
+
+def _whole(values: Array, dtype: str) -> Array:
+    return np.asarray(np.rint(np.abs(values.astype(np.float64))).astype(dtype))
+
+
+def _promote(first: Format, second: Format) -> Format:
+    if first.is_half and second.is_half:
+        return FLOAT32
+    return max(first, second, key=lambda format: format.precision)

@@ -1,0 +1,55 @@
+"""Infinities, NaN, kinks, masks and equal points give what the table of edges says."""
+
+import numpy as np
+
+from arrayops.conformance._inputs.edges import Edge
+from arrayops.conformance._libraries import Native, Natives
+from arrayops.conformance._reference.arithmetic import Arithmetic, floats
+from arrayops.conformance._reference.terms import term
+from arrayops.conformance._trial import Failure, Trial
+
+
+def edges(trial: Trial) -> None:
+    edge, call, autodiff = trial.case, trial.call(), trial.library.autodiff
+    assert isinstance(edge, Edge)
+    results = call.results()
+    if edge.value is not None:
+        _expect(trial, "value", 0, results[0], edge.value)
+    if edge.sign is not None:
+        _expect(trial, "sign", 0, results[1], edge.sign)
+    if edge.is_symmetric:
+        matrix = trial.library.read(results[0])
+        if matrix.tobytes() != matrix.T.tobytes():
+            raise Failure(f"the result is not exactly symmetric:\n{matrix}\n{trial.describe()}")
+
+    shape = tuple(results[0].shape)
+    cotangent = trial.wrap(edge.format.round(np.broadcast_to(edge.cotangent, shape)))
+    ones = trial.wrap(np.ones_like(edge.arguments[edge.wrt[0]]))
+    for name, wanted in edge.gradients.items():
+        position = edge.wrt.index(name)
+        _expect(trial, f"vjp in {name}", 1, call.vjp()[1](cotangent)[position], wanted)
+        if autodiff:
+            got = autodiff.reverse(call.function, call.primals, [cotangent])[position]
+            _expect(trial, f"native gradient in {name}", 1, got, wanted)
+    if edge.tangent is not None:
+        _expect(trial, "jvp along ones", 1, call.jvp(edge.wrt[0], ones), edge.tangent)
+
+    if autodiff and edge.second is not None:
+
+        def gradient(x: Native) -> Natives:
+            return autodiff.reverse(call.function, [x, *call.primals[1:]], [cotangent])[:1]
+
+        for mode in (autodiff.reverse, autodiff.forward):
+            (got,) = mode(gradient, call.primals[:1], [ones])
+            _expect(trial, f"{mode.__name__} over reverse", 2, got, edge.second)
+
+
+def _expect(trial: Trial, what: str, order: int, got: Native, stated: object) -> None:
+    """Zeros must be exact, as must a value that is a short binary fraction. The rest is bounded."""
+    format = trial.case.format
+    values = floats(trial.library.read(got))
+    wanted = floats(stated) if np.ndim(stated) else np.full(values.shape, stated, np.float64)
+    trial.judge(what, order, got, term(Arithmetic(format.working.tiny), wanted))
+    is_exact = (wanted == 0) | ((order == 0) & (np.abs(wanted * 64) % 1 == 0))
+    if np.any(is_exact & (values != wanted)):
+        raise Failure(f"{what}: got {values}, wanted exactly {wanted}\n{trial.describe()}")

@@ -1,0 +1,73 @@
+"""Any layout in memory works, for inputs and cotangents alike, and so does any shape."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from arrayops.conformance._case import Case, Layout
+from arrayops.conformance._catalogue import Subject
+from arrayops.conformance._checks import accuracy
+from arrayops.conformance._formats import BFLOAT16, Array, Format
+from arrayops.conformance._libraries import Library
+from arrayops.conformance._trial import Trial
+
+
+def cases(library: Library, subject: Subject, format: Format) -> Iterator[Case]:
+    yield from subject.inputs.odd_shapes(format)
+    for name, layout in _LAYOUTS.items():
+        if name not in library.missing_layouts:
+            for case in subject.inputs.samples(format):
+                yield replace(case.varied(name), layout=layout)
+
+
+def layouts(trial: Trial) -> None:
+    accuracy.values(trial)
+    accuracy.reverse_mode(trial)
+    call = trial.call()
+    for name in trial.case.wrt:
+        got = call.jvp(name, trial.wrap(trial.oracle.tangent_of(name)))
+        trial.judge(f"jvp along {name}", 1, got, trial.oracle.tangent(name))
+
+
+def read_only(values: Array) -> Array:
+    frozen = values.copy()
+    frozen.flags.writeable = False
+    return frozen
+
+
+def _transposed(values: Array) -> Array:
+    return values.T.copy().T
+
+
+def _sliced(values: Array) -> Array:
+    """Every other entry of a larger array, along each axis, starting past its first byte."""
+    larger = np.full([2 * length + 1 for length in values.shape], 99).astype(values.dtype)
+    view = larger[(slice(1, None, 2),) * values.ndim]
+    view[...] = values
+    return view
+
+
+def _negative_strides(values: Array) -> Array:
+    return np.flip(np.flip(values).copy())
+
+
+def _zero_strides(values: Array) -> Array:
+    """The first slice over and over. The reference sees these same values."""
+    first = values[:1].copy()
+    return np.lib.stride_tricks.as_strided(first, values.shape, (0, *first.strides[1:]))
+
+
+def _big_endian(values: Array) -> Array:
+    if values.dtype == BFLOAT16.dtype:  # which has no byte order but the machine's
+        return values.copy()
+    return values.astype(values.dtype.newbyteorder(">"))
+
+
+_LAYOUTS: dict[str, Layout] = {
+    "transposed": _transposed,
+    "sliced": _sliced,
+    "negative strides": _negative_strides,
+    "zero strides": _zero_strides,
+    "big-endian": _big_endian,
+}

@@ -1,0 +1,82 @@
+"""Nothing is kept: what the caller drops is freed at once, with no help from the collector."""
+
+import gc
+import weakref
+from collections.abc import Callable
+
+from arrayops.conformance._libraries import Native
+from arrayops.conformance._trial import Call, Failure, Trial
+
+Use = Callable[[Trial, Call], dict[str, Native]]
+"""Makes some calls, and returns every further array that it handed over or got back."""
+
+
+def leaks(trial: Trial) -> None:
+    uses: dict[str, Use] = {"the op": _value, "vjp": _vjp, "jvp": _jvp}
+    if trial.library.autodiff:
+        uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
+    for step, use in uses.items():
+        # Compilers and lazy imports leave cycles of frames behind, but only on a first call.
+        use(trial, trial.call())
+        if kept := _survivors(trial, use):
+            raise Failure(f"after {step}, still in memory: {', '.join(kept)}")
+
+
+def _survivors(trial: Trial, use: Use) -> list[str]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        references = _use_and_drop(trial, use)
+        return sorted({name for name, reference in references if reference() is not None})
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _use_and_drop(trial: Trial, use: Use) -> list[tuple[str, weakref.ref[object]]]:
+    call = trial.call()
+    arrays = call.arrays | use(trial, call)
+    # A view keeps an array's memory alive without keeping the array, so both are watched.
+    return [
+        (name, weakref.ref(watched))
+        for name, array in arrays.items()
+        for watched in (array, trial.library.memory_of(array))
+    ]
+
+
+def _value(trial: Trial, call: Call) -> dict[str, Native]:
+    return {"the result": call.results()[0]}
+
+
+def _vjp(trial: Trial, call: Call) -> dict[str, Native]:
+    cotangent = trial.wrap(trial.oracle.cotangent)
+    results, pullback = call.vjp()
+    gradient = pullback(cotangent)[0]
+    return {"the result": results[0], "the cotangent": cotangent, "the gradient": gradient}
+
+
+def _jvp(trial: Trial, call: Call) -> dict[str, Native]:
+    name = trial.case.wrt[0]
+    tangent = trial.wrap(trial.oracle.tangent_of(name))
+    return {"the tangent": tangent, "the result's tangent": call.jvp(name, tangent)}
+
+
+def _graph(trial: Trial, call: Call) -> dict[str, Native]:
+    assert trial.library.autodiff
+    results, _ = trial.library.autodiff.record(call.function, call.primals)
+    return {"the result": results[0]}
+
+
+def _double_backward(trial: Trial, call: Call) -> dict[str, Native]:
+    autodiff = trial.library.autodiff
+    assert autodiff
+    cotangent = trial.wrap(trial.oracle.cotangent)
+    tangents = [trial.wrap(trial.oracle.tangent_of(name)) for name in trial.case.wrt]
+    gradients, backward = autodiff.record(
+        lambda *primals: autodiff.reverse(call.function, primals, [cotangent]), call.primals
+    )
+    return {
+        "the cotangent": cotangent,
+        "the gradient": gradients[0],
+        "the second derivative": backward(*tangents)[0],
+    }

@@ -1,0 +1,102 @@
+"""Inputs are never written, a result never shares memory with one, and ``out=`` is honoured."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arrayops.conformance._checks import accuracy
+from arrayops.conformance._checks.layouts import read_only
+from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._trial import Failure, Trial
+
+
+def mutation(trial: Trial) -> None:
+    call, autodiff = trial.call(), trial.library.autodiff
+    cotangent = trial.wrap(trial.oracle.cotangent)
+    watch = _Watch(trial.library, call.arrays | {"the cotangent": cotangent})
+
+    watch.after("the op", call.results())
+    results, pullback = call.vjp()
+    watch.after("vjp", results)
+    watch.after_both_calls("the pullback", lambda: pullback(cotangent))
+    for name in trial.case.wrt:
+        tangent = trial.wrap(trial.oracle.tangent_of(name))
+        watch.add(f"the tangent of {name}", tangent)
+        watch.after(f"jvp along {name}", [call.jvp(name, tangent)])
+    if autodiff:
+        results, backward = autodiff.record(call.function, call.primals)
+        watch.after("the recorded op", results)
+        watch.after_both_calls("the backward pass", lambda: backward(cotangent))
+
+    if "read-only" not in trial.library.missing_layouts:
+        frozen = replace(trial.case, layout=read_only)
+        accuracy.values_and_gradients(Trial(trial.library, trial.subject, frozen))
+    if trial.subject.takes_out:
+        _out_apart(trial)
+        _out_overlapping(trial)
+
+
+class _Watch:
+    """Arrays that nothing may write or alias. Each result joins them: the caller still has it."""
+
+    def __init__(self, library: Library, arrays: dict[str, Native]) -> None:
+        self._library = library
+        self._watched: list[tuple[str, Native, bytes]] = []
+        for name, array in arrays.items():
+            self.add(name, array)
+
+    def add(self, name: str, array: Native) -> None:
+        self._watched.append((name, array, self._bytes(array)))
+
+    def after(self, step: str, results: Natives) -> None:
+        for name, array, before in self._watched:
+            if self._bytes(array) != before:
+                values = self._library.read(array)
+                was = np.frombuffer(before, values.dtype).reshape(values.shape)
+                raise Failure(f"{step} wrote to {name}, which was\n{was}\nand is now\n{values}")
+        for result in results:
+            for name, array, _ in self._watched:
+                if self._library.shares_memory(result, array):
+                    raise Failure(f"a result of {step} shares memory with {name}")
+            self.add(f"a result of {step}", result)
+
+    def after_both_calls(self, step: str, function: Callable[[], Natives]) -> None:
+        """A second call shows whether the first spoiled anything that it had saved."""
+        self.after(step, first := function())
+        self.after(f"{step}, called again,", second := function())
+        if list(map(self._bytes, first)) != list(map(self._bytes, second)):
+            raise Failure(f"{step} gave {first}, and then {second}")
+
+    def _bytes(self, array: Native) -> bytes:
+        return self._library.read(array).tobytes()
+
+
+def _out_apart(trial: Trial) -> None:
+    """Into every other slot of a buffer, whose remaining slots must keep their bytes."""
+    call, x = trial.call(), trial.case.arguments["x"]
+    buffer = trial.library.wrap(np.full((*x.shape, 2), 7, x.dtype))
+    watch = _Watch(trial.library, call.arrays | {"the gaps in out": buffer[..., 1]})
+    _write(trial, "a strided out", call.arrays["x"], buffer[..., 0])
+    watch.after("the op", [])
+    _write(trial, "out", call.arrays["x"], trial.library.wrap(np.zeros_like(x)))
+    watch.after("the op", [])
+
+
+def _out_overlapping(trial: Trial) -> None:
+    x, library = trial.case.arguments["x"], trial.library
+    same = trial.wrap(x)
+    _write(trial, "out=x", same, same)
+    # A loop in either direction would overwrite entries of one of these before reading them.
+    buffer = library.wrap(np.concatenate([x, x[:1]]))
+    _write(trial, "an out that starts inside x", buffer[:-1, ...], buffer[1:, ...])
+    buffer = library.wrap(np.concatenate([x[:1], x]))
+    _write(trial, "an out that ends inside x", buffer[1:, ...], buffer[:-1, ...])
+
+
+def _write(trial: Trial, what: str, x: Native, out: Any) -> None:
+    (result,) = trial.call().results(x=x, out=out)
+    if result is not out:
+        raise Failure(f"with {what}, the result is not out itself")
+    trial.judge(f"value in {what}", 0, out, trial.oracle.values[0])

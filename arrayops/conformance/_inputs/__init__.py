@@ -1,0 +1,1 @@
+"""Deterministic inputs, by family of ops."""

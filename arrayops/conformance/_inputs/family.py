@@ -1,0 +1,43 @@
+"""What a family of ops must offer as inputs, and the draws that the families share."""
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from arrayops.conformance._case import Case
+from arrayops.conformance._formats import FLOAT64, Array, Format
+
+Shape = int | tuple[int, ...]
+
+
+class Family(Protocol):
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        """Inputs over the whole range of the format, and where naive formulas fail."""
+
+    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
+        """Calls that between them take every value of a 16-bit format."""
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        """Small ordinary calls. The first gives an array for every parameter that takes one."""
+
+    def odd_shapes(self, format: Format) -> Iterator[Case]:
+        """Empty and 0-d arrays."""
+
+
+def budget(format: Format, full: bool) -> int:
+    """How many points a sweep can afford: mpmath is some hundred times slower than float64."""
+    return (60 if format == FLOAT64 else 3000) * (16 if full else 1)
+
+
+def whole_range(random: np.random.RandomState, format: Format, shape: Shape) -> Array:
+    """Numbers of both signs, spread evenly over the binades, subnormal ones included."""
+    exponents = random.randint(format.min_exponent - format.precision, format.max_exponent, shape)
+    significands = random.uniform(1, 2 - format.epsilon, shape) * random.choice([-1, 1], shape)
+    return np.asarray(np.ldexp(significands, exponents))
+
+
+def underflow_point(format: Format) -> float:
+    """The t at which exp(-t) leaves the normal range of the working type."""
+    return -math.log(format.working.tiny)

@@ -1,0 +1,167 @@
+"""Inputs for ops along a row of logits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from arrayops.conformance._case import Case, seeded
+from arrayops.conformance._formats import FLOAT64, Array, Format
+from arrayops.conformance._inputs.family import budget, underflow_point, whole_range
+from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic
+from arrayops.conformance._reference.autodiff import given
+from arrayops.conformance._reference.oracle import Formula
+
+
+class Rows:
+    """Inputs for softmax and its like."""
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        count = budget(format, full) // 30
+        yield from _widths(format, count)
+        yield from _hard_rows(format, count)
+        yield from _axes_and_masks(format)
+        yield from _long_rows(format, full)
+
+    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
+        x = format.every_value().astype(np.float64)
+        x = x[x < np.inf]
+        yield _case("every value beside 0", format, np.stack([x, np.zeros_like(x)], axis=-1))
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        random = seeded("sample")
+        x = 2 * random.standard_normal((3, 4, 5))
+        yield _case("masked sample", format, x, axis=1, where=random.uniform(size=x.shape) < 0.8)
+        yield _case("sample", format, x[0])
+        # Here logsumexp is the identity, which tempts it to hand back its input.
+        yield _case("rows of one", format, x[0, :, :1])
+
+    def odd_shapes(self, format: Format) -> Iterator[Case]:
+        yield _case("0-d", format, np.array(0.75), axis=None)
+        yield _case("no axes", format, np.array([0.75, -2]), axis=())
+        for shape in [(0,), (2, 0), (0, 3), (2, 0, 3)]:
+            yield _case(f"shape {shape}", format, np.zeros(shape))
+
+
+class WeightedRows(Rows):
+    """Inputs for logsumexp."""
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        yield from super().hard_cases(format, full)
+        random = seeded("weights")
+        shape = (budget(format, full) // 30, 6)
+        case = _case("weighted", format, 3 * random.standard_normal(shape))
+        b = random.uniform(0.1, 3, shape)
+        signs, kept = random.choice([-1, 1], shape), random.uniform(size=shape) < 0.6
+        kept[:, 0] = True
+        yield case.varied("keepdims", b=format.round(b), keepdims=True)
+        yield case.varied("by one row", b=format.round(b[0]))
+        yield case.varied("by a batch of rows", b=format.round(b[:2, None, :]))
+        yield case.varied("with zeros", b=format.round(b * kept))
+        yield case.varied("masked", b=format.round(b), where=kept)
+        yield case.varied("with both signs", b=format.round(b * signs), return_sign=True)
+        yield case.varied("by ones", b=format.round(np.ones(4)), x=format.round([0, -20, -25, -30]))
+        wide = np.abs(whole_range(random, format, shape)) ** 0.25
+        yield case.varied("over many binades", b=format.round(wide))
+        largest = format.round(np.full(shape, format.largest))
+        yield replace(case.varied("by the largest number", b=largest), order=0)
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        masked, *others = super().samples(format)
+        yield masked.varied("weighted", b=format.round(seeded("b").uniform(0.5, 2, (4, 5))))
+        yield from others
+
+
+@dataclass(frozen=True)
+class RowsBackward:
+    """Inputs for a function of ``grad`` and ``y``, where ``y`` is the result of ``forward``."""
+
+    forward: Formula
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        return map(self._from_forward, Rows().hard_cases(format, full))
+
+    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
+        return map(self._from_forward, Rows().exhaustive_cases(format))
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        return map(self._from_forward, Rows().samples(format))
+
+    def odd_shapes(self, format: Format) -> Iterator[Case]:
+        return map(self._from_forward, Rows().odd_shapes(format))
+
+    def _from_forward(self, case: Case) -> Case:
+        x = given(Arithmetic(case.format.tiny, case.copies), case.arguments["x"])
+        y: Any = self.forward(**case.arguments | {"x": x})
+        grad = case.draw_direction("grad", x.shape, case.format)
+        arguments = {"grad": grad, "y": case.format.round(y.value), "axis": case.arguments["axis"]}
+        return replace(case, arguments=arguments)
+
+
+def _case(name: str, format: Format, x: Array, **options: Any) -> Case:
+    return Case(name, format, {"x": format.round(x), "axis": -1, **options})
+
+
+def _widths(format: Format, count: int) -> Iterator[Case]:
+    """Lengths on both sides of the widths of vector registers and unrolled loops."""
+    for width in (1, 2, 3, 15, 16, 17, 31, 32, 33, 65):
+        x = 3 * seeded(f"width {width}").standard_normal((count // 2, width))
+        yield _case(f"rows of {width}", format, x)
+
+
+def _hard_rows(format: Format, count: int) -> Iterator[Case]:
+    random = seeded("hard rows")
+    shape = (2 * count, 5)
+    noise = random.standard_normal(shape)
+    one_hot = np.eye(5)[random.randint(5, size=len(noise))]
+    underflow = underflow_point(format)
+
+    def led_by(low: float, high: float) -> Array:
+        """Rows whose peak is 0, so that logsumexp is as small as the rest's share."""
+        return np.asarray((1 - one_hot) * (noise - random.uniform(low, high, (len(noise), 1))))
+
+    confident = _case("confident", format, led_by(5, 45))
+    yield confident
+    yield replace(confident.varied("one-hot at the peak"), direction=one_hot)
+    yield replace(confident.varied("one-hot elsewhere"), direction=np.roll(one_hot, 1, axis=-1))
+    yield replace(confident.varied("cotangent 1"), direction=np.ones(shape))
+    yield _case("subnormal tails", format, led_by(underflow - 4, underflow + 8))
+    yield _case("ties", format, np.round(noise))
+    yield _case("nearly flat", format, noise * format.epsilon**0.5)
+    offsets = random.choice([-0.25, 0.25], (len(noise), 1)) / format.epsilon
+    yield _case("large offsets", format, offsets + 2 * noise)
+    yield _case("whole range", format, whole_range(random, format, shape))
+    yield _case("largest numbers", format, format.largest * np.array([[1, 1, -1], [-1, -1, -1]]))
+    yield _case("-inf logits", format, np.where(noise < 0, -np.inf, 3 * noise))
+
+    # The peak holds little of such a row, so treating it as special must not cost accuracy.
+    flat = random.uniform(0, 0.1, (1, 200))
+    yield replace(_case("flat, one-hot at the peak", format, flat), direction=flat == flat.max())
+
+
+def _axes_and_masks(format: Format) -> Iterator[Case]:
+    random = seeded("axes")
+    x = 3 * random.standard_normal((2, 3, 4))
+    for axis in (0, -2, (0, 2), (2, 1), None):
+        yield _case(f"axis {axis}", format, x, axis=axis)
+    kept = random.uniform(size=x.shape) < 0.6
+    yield _case("masked", format, np.where(kept, x, format.largest), where=kept)
+    yield _case("broadcast mask", format, x, axis=(0, 1), where=np.array([[True], [False], [True]]))
+
+
+def _long_rows(format: Format, full: bool) -> Iterator[Case]:
+    """Rounding errors that repeat add up, so periodic and constant rows are hardest on a sum."""
+    random = seeded("long rows")
+    x = np.stack([random.standard_normal(PERIOD), np.full(PERIOD, 0.3)])
+    for length in (1_000, 70_000, 2**24) if full else (1_000, 70_000):
+        rows = replace(_case(f"{length} long", format, x), copies=length // PERIOD)
+        rows = replace(rows, order=1 if length == 2**24 else 2)
+        yield rows
+        yield rows.varied("along axis 0", x=format.round(x.T), axis=0)
+        if length == 70_000:
+            yield replace(rows.varied("cotangent 0.7"), direction=np.full(x.shape, 0.7))
+    if format != FLOAT64:
+        x = random.standard_normal(20_011)
+        x[12_345] = 25
+        yield _case("long and confident", format, x)

@@ -1,0 +1,40 @@
+"""Measures errors in ULPs, after the three allowances."""
+
+import numpy as np
+
+from arrayops.conformance._formats import Array, Format
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._reference.terms import Terms
+
+
+def ulps(got: Array, wanted: Terms, format: Format, working: Format, is_gradient: bool) -> Array:
+    """The error of each entry of ``got``. It is infinite where one side alone is NaN."""
+    m, exact = wanted.m, wanted.value
+    got = floats(got)
+    # Rounding treats infinity as the number after the largest, and so do errors near overflow.
+    overflow = m.array(2) ** format.max_exponent
+
+    def capped(values: Array) -> Array:
+        return np.where(
+            values > overflow, overflow, np.where(values < -overflow, -overflow, values)
+        )
+
+    error = abs(capped(m.array(got)) - capped(exact))
+
+    # Allowance 2: the unit is the ULP of the terms' sizes, which is the result's if none cancel.
+    binade = m.binade(np.where(abs(exact) >= overflow, overflow / 2, wanted.size))
+    unit = np.where(binade > format.tiny, binade, m.array(format.tiny)) * format.epsilon
+    # Allowance 1, in ULPs of the working type.
+    allowed = binade * (wanted.slack * working.epsilon)
+    # Allowance 3: what is below the normal range may be 0, and a gradient may lack such terms.
+    if is_gradient:
+        allowed = allowed + wanted.size * np.where(wanted.size < working.tiny, 1, wanted.vanishing)
+    flushed = (got == 0) & (abs(exact) < working.tiny)
+
+    errors = np.where(flushed, 0, np.maximum(floats((error - allowed) / unit), 0))
+    is_special = (exact != exact) | (abs(exact) == np.inf) | np.isnan(got)
+    return np.where(is_special | np.isnan(errors), _mismatch(got, floats(exact)), errors)
+
+
+def _mismatch(got: Array, wanted: Array) -> Array:
+    return np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)

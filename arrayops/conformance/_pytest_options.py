@@ -1,0 +1,53 @@
+"""The options, collection and summary of ``pytest --pyargs arrayops.conformance``."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from arrayops.conformance._runner import Target, Task, plan
+
+_SUITE = Path(__file__).with_name("_suite.py")
+_TASKS = pytest.StashKey[list[Task]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("arrayops conformance")
+    group.addoption(
+        "--backend",
+        action="append",
+        metavar="LIBRARY[:IMPLEMENTATION]",
+        help="what to check, such as torch:fused-cpu; repeatable (default: numpy)",
+    )
+    group.addoption("--full", action="store_true", help="denser sweeps and rows of 2^24")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    targets = map(Target.parse, config.getoption("backend") or ["numpy"])
+    try:
+        tasks = [task for target in targets for task in plan(target, config.getoption("full"))]
+    except (ImportError, ValueError) as error:
+        raise pytest.UsageError(f"--backend: {error}") from error
+    config.stash[_TASKS] = tasks
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    return pytest.Module.from_parent(parent, path=file_path) if file_path == _SUITE else None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.definition.path == _SUITE:
+        metafunc.parametrize("task", metafunc.config.stash[_TASKS], ids=str)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    answered = Counter(
+        str(value)
+        for outcome in ("passed", "failed")
+        for report in terminalreporter.getreports(outcome)
+        for name, value in report.user_properties
+        if name == "ran"
+    )
+    terminalreporter.section("implementations that ran")
+    for description, count in sorted(answered.items()):
+        terminalreporter.line(f"{count:5} checks of {description}")

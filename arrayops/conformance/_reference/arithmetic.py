@@ -1,0 +1,109 @@
+"""The two number systems that a reference formula runs in: float64 and mpmath."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+import numpy.typing as npt
+
+from arrayops.conformance._formats import Array
+
+Axes = tuple[int, ...]
+Function = Callable[[Any], Array]
+
+PERIOD = 13
+"""In a case with ``copies``, every axis of this length stands for that many copies of itself."""
+
+
+class Arithmetic:
+    """Arrays of float64, whose 29 spare bits make them exact for float32 and 16-bit results.
+
+    Formulas call an instance ``m``. ``tiny`` is the smallest normal number of the working type
+    under test. ``copies`` lets a short periodic row stand for one too long for mpmath.
+    """
+
+    exp: Function = np.exp
+    expm1: Function = np.expm1
+    log: Function = np.log
+    log1p: Function = np.log1p
+    sqrt: Function = np.sqrt
+    tanh: Function = np.tanh
+
+    def __init__(self, tiny: float, copies: int = 1) -> None:
+        self.tiny = tiny
+        self.copies = copies
+
+    def array(self, values: npt.ArrayLike) -> Array:
+        """Numbers, or decimal strings, in this system."""
+        return np.asarray(values).astype(np.float64)
+
+    def binade(self, size: Array) -> Array:
+        """The largest power of two that is at most ``size``, or 0 for 0."""
+        return np.where(size == 0, 0, np.ldexp(0.5, np.frexp(size)[1]))
+
+    def ratio(self, numerator: Any, denominator: Any) -> Array:
+        """The quotient, or 0 where the denominator is 0."""
+        zero = denominator == 0
+        return np.where(zero, self.array(0), np.asarray(numerator) / np.where(zero, 1, denominator))
+
+    def repeats(self, shape: tuple[int, ...], axes: Axes) -> int:
+        """How many entries of a sum along ``axes`` each entry stands for."""
+        return self.copies if any(shape[axis] == PERIOD for axis in axes) else 1
+
+    def sum(self, values: Array, axes: Axes) -> Array:
+        total = np.sum(values, axes, keepdims=True, initial=self.array(0)[()])
+        return np.asarray(total * self.repeats(values.shape, axes), dtype=values.dtype)
+
+    def others(self, values: Array, axes: Axes) -> Array:
+        """For each entry, the sum of the rest of its row. Taking it off the total would cancel."""
+        if values.size == 0:
+            return values
+        front = tuple(range(len(axes)))
+        moved = np.moveaxis(values, axes, front)
+        rows = moved.reshape(-1, *moved.shape[len(axes) :])
+        rest = rows * 0
+        rest[1:] += np.cumsum(rows[:-1], axis=0)
+        rest[:-1] += np.cumsum(rows[:0:-1], axis=0)[::-1]
+        if (repeats := self.repeats(values.shape, axes)) > 1:
+            rest = rest * repeats + rows * (repeats - 1)
+        return np.moveaxis(rest.reshape(moved.shape), front, axes)
+
+
+class Multiprecision(Arithmetic):
+    """Object arrays of mpmath numbers, whose exponents never overflow, for float64 results."""
+
+    def __init__(self, tiny: float, copies: int = 1) -> None:
+        super().__init__(tiny, copies)
+        self.exp = _elementwise(CONTEXT.exp)
+        self.expm1 = _elementwise(CONTEXT.expm1)
+        self.log = _elementwise(CONTEXT.ln)
+        self.log1p = _elementwise(CONTEXT.log1p)
+        self.sqrt = _elementwise(lambda x: CONTEXT.nan if x < 0 else CONTEXT.sqrt(x))
+        self.tanh = _elementwise(CONTEXT.tanh)
+
+    def array(self, values: npt.ArrayLike) -> Array:
+        values = np.asarray(values)
+        kept = values if values.dtype.kind in "OU" else values.astype(np.float64)
+        return _elementwise(CONTEXT.mpf)(kept)
+
+    def binade(self, size: Array) -> Array:
+        return _elementwise(_binade)(size)
+
+
+CONTEXT = mpmath.mp.clone()
+CONTEXT.prec = 100
+
+
+def _elementwise(function: Callable[[Any], Any]) -> Function:
+    ufunc = np.frompyfunc(function, 1, 1)
+    return lambda values: np.asarray(ufunc(values), dtype=object)
+
+
+def _binade(size: Any) -> Any:
+    return CONTEXT.ldexp(0.5, CONTEXT.frexp(size)[1]) if CONTEXT.isnormal(size) else size
+
+
+def floats(values: Any) -> Array:
+    """Numbers of either system as float64."""
+    return np.asarray(values).astype(np.float64)

@@ -1,0 +1,123 @@
+"""Distances and kernels, as functions of the scaled squared distance s.
+
+The chain rule through s splits a Hessian into its radial and tangential terms. At s = 0 a
+derivative that diverges counts as 0.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from arrayops.conformance._formats import Array
+from arrayops.conformance._reference import elementwise
+from arrayops.conformance._reference.arithmetic import Arithmetic
+from arrayops.conformance._reference.autodiff import Node, function_of, given
+from arrayops.conformance._reference.terms import exponent_slack, may_vanish, term
+
+DISTANCE_ULPS = 8
+"""With √d added, the bound on a distance: a kernel's allowance for each unit of its exponent."""
+
+
+def cdist(
+    x: Node,
+    y: Node | None = None,
+    metric: str = "euclidean",
+    feature_ndims: int = 1,
+    paired: bool = False,
+) -> Node:
+    s, _ = _squared_distance(x, y or x, None, feature_ndims, paired)
+    if metric == "sqeuclidean":
+        return s
+    return function_of(s, [term(s.m, each) for each in elementwise.safe_sqrt(s.m, s.value)])
+
+
+def rbf(x: Node, y: Node | None = None, **options: Any) -> Node:
+    return matern(x, y, nu=math.inf, **options)
+
+
+def matern(
+    x: Node,
+    y: Node | None = None,
+    nu: float = 2.5,
+    length_scale: Node | float | None = None,
+    inverse_length_scale: Node | float | None = None,
+    amplitude: Node | float = 1.0,
+    feature_ndims: int = 1,
+    paired: bool = False,
+) -> Node:
+    m = x.m
+    inverse = None if inverse_length_scale is None else _node(m, inverse_length_scale)
+    if length_scale is not None:
+        inverse = _reciprocal(_node(m, length_scale))
+    s, features = _squared_distance(x, y or x, inverse, feature_ndims, paired)
+    exponent, factors = _PROFILES[nu](m, s.value)
+    slack = exponent_slack(exponent, DISTANCE_ULPS + math.sqrt(features))
+    decay = m.exp(-exponent)
+    kernel = function_of(s, [may_vanish(term(m, decay * factor, slack)) for factor in factors])
+    amplitude = _node(m, amplitude)
+    return amplitude * amplitude * kernel
+
+
+# A profile gives the exponent z, and the factors of exp(-z) in the kernel and its derivatives in s.
+
+
+def _one_half(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
+    z = m.sqrt(s)
+    return z, [1, m.ratio(-1, 2 * z), m.ratio(1 + z, 4 * z * s)]
+
+
+def _three_halves(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
+    z = m.sqrt(3 * s)
+    return z, [1 + z, -1.5, m.ratio(9, 4 * z)]
+
+
+def _five_halves(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
+    z = m.sqrt(5 * s)
+    return z, [1 + z + z * z / 3, -5 * (1 + z) / 6, m.array(25) / 12]
+
+
+def _gaussian(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
+    return s / 2, [1, -0.5, 0.25]
+
+
+_PROFILES: dict[float, Callable[[Arithmetic, Array], tuple[Any, list[Any]]]] = {
+    0.5: _one_half,
+    1.5: _three_halves,
+    2.5: _five_halves,
+    math.inf: _gaussian,
+}
+
+
+def _squared_distance(
+    x: Node, y: Node, inverse_scale: Node | None, feature_ndims: int, paired: bool
+) -> tuple[Node, int]:
+    """s for every pair of points, and the number of features."""
+    if not paired:
+        x, y = _new_axis(x, feature_ndims), _new_axis(y, feature_ndims + 1)
+    # The points are exact, so their difference is one term however close they are.
+    gap = Node(term(x.m, x.value - y.value), (x, lambda g: g), (y, lambda g: -g))
+    if inverse_scale is not None:
+        batched = not paired and len(inverse_scale.shape) > feature_ndims
+        gap = gap * (_new_axis(inverse_scale, feature_ndims) if batched else inverse_scale)
+    axes = tuple(range(-feature_ndims, 0))
+    features = math.prod(gap.shape[axis] for axis in axes) * x.m.repeats(gap.shape, axes)
+    square = function_of(gap, [term(x.m, each) for each in _square(x.m, gap.value)])
+    return square.sum(axes).squeeze(axes), features
+
+
+def _square(m: Arithmetic, x: Array) -> list[Array]:
+    return [x * x, x * 2, m.array(2)]
+
+
+def _reciprocal(x: Node) -> Node:
+    inverse = 1 / x.value
+    return function_of(x, [term(x.m, each) for each in (inverse, -(inverse**2), 2 * inverse**3)])
+
+
+def _new_axis(x: Node, axes_after: int) -> Node:
+    split = len(x.shape) - axes_after
+    return x.reshape((*x.shape[:split], 1, *x.shape[split:]))
+
+
+def _node(m: Arithmetic, value: Node | float) -> Node:
+    return value if isinstance(value, Node) else given(m, value)

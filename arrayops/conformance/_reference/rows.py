@@ -1,0 +1,128 @@
+"""Ops along a row of logits. Rows that hold NaN or +inf are left to the table of edges.
+
+Derivatives write 1 - p as the sum of the other probabilities. So no term is spent on a cancellation
+that a better formula avoids, and the gradient of a confident row is judged by its own size.
+"""
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from arrayops.conformance._formats import Array
+from arrayops.conformance._reference.arithmetic import Axes, floats
+from arrayops.conformance._reference.autodiff import Node, function_of, given
+from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
+
+Axis = int | Axes | None
+
+
+def softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
+    return _Rows(x, axis, where).shares
+
+
+def log_softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
+    rows = _Rows(x, axis, where)
+    p, axes = rows.shares, rows.axes
+
+    def pullback(g: Node) -> Node:
+        g = g.only(rows.live)
+        return g * p.others(axes) - p * g.others(axes)
+
+    return Node(term(x.m, rows.gaps) + -rows.log_total(), (x, pullback))
+
+
+def logsumexp(
+    x: Node,
+    axis: Axis = None,
+    b: Node | None = None,
+    where: Array | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Node | tuple[Node, Node]:
+    rows = _Rows(x, axis, where, b)
+    total = floats(rows.total.value)
+    value = Node(
+        term(x.m, np.where(total == 0, -np.inf, rows.peak)) + rows.log_total(),
+        (rows.x, lambda g: g * rows.weighted_shares),
+        (rows.b, lambda g: g * rows.shares),
+    )
+    sign = given(x.m, np.sign(total))
+    if not keepdims:
+        value, sign = value.squeeze(rows.axes), sign.squeeze(rows.axes)
+    return (value, sign) if return_sign else value
+
+
+def softmax_backward(grad: Node, y: Node, axis: Axis = -1) -> Node:
+    return y * (grad - (grad * y).sum(_axes(axis, y)))
+
+
+def log_softmax_backward(grad: Node, y: Node, axis: Axis = -1) -> Node:
+    m = y.m
+    exp = may_vanish(term(m, m.exp(y.value)))
+    p = function_of(y, [exp, exp, exp])
+    one_minus_p = function_of(y, [term(m, -m.expm1(y.value)), -exp, -exp])
+    grad = grad.only(y.value != -np.inf)
+    return grad * one_minus_p - p * grad.others(_axes(axis, y))
+
+
+def _axes(axis: Axis, x: Node) -> Axes:
+    ndim = len(x.shape)
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+class _Rows:
+    """The sums of b·exp(x), each taken relative to the row's peak."""
+
+    def __init__(self, x: Node, axis: Axis, where: Array | None, b: Node | None = None) -> None:
+        m = self.m = x.m
+        b = b or given(m, 1.0)
+        shape = np.broadcast_shapes(x.shape, b.shape)
+        self.x, self.b = x.broadcast_to(shape), b.broadcast_to(shape)
+        self.axes = _axes(axis, self.x)
+        self.live = np.asarray((self.x.value != -np.inf) & (True if where is None else where))
+
+        logits = np.where(self.live & (self.b.value != 0), floats(self.x.value), -np.inf)
+        peak = np.max(logits, self.axes, keepdims=True, initial=-np.inf)
+        self.at_peak = self._first((logits == peak) & (peak > -np.inf))
+        self.peak = m.array(np.where(peak > -np.inf, peak, 0))
+        self.gaps = m.array(np.where(self.live, self.x.value - self.peak, -np.inf))
+
+        self.exps = term(m, m.exp(self.gaps), exponent_slack(self.gaps))
+        terms = self.exps * self.b.terms
+        self.total = terms.summed(lambda a: m.sum(a, self.axes))
+        self.others = terms.summed(lambda a: m.others(a, self.axes))
+        self.shares = Node(self._shares(), (self.x, self._shares_to_x), (self.b, self._shares_to_b))
+        self.weighted_shares = self.shares * self.b
+
+    def log_total(self) -> Terms:
+        """log|total|, as log|b| at the peak plus log|1 + rest|."""
+        m = self.m
+        weight = self._pick_peak(self.b.value)
+        weight = m.array(np.where(weight == 0, 1, weight))
+        rest = self.others.summed(self._pick_peak) * term(m, 1 / weight)
+        log = m.log1p(np.where(rest.value < -1, -2 - rest.value, rest.value))
+        # Where weights of both signs cancel, the total's relative error is the logarithm's error.
+        size = np.maximum(abs(log), m.ratio(rest.size, abs(1 + rest.value)))
+        return term(m, m.log(abs(weight))) + Terms(m, log, size, rest.slack)
+
+    def _shares(self) -> Terms:
+        """exp(x) / total: the softmax, or with weights the derivative of logsumexp in them."""
+        m, total = self.m, self.total
+        value = m.ratio(self.exps.value, total.value)
+        size = abs(value) * m.ratio(total.size, abs(total.value))
+        slack = self.exps.slack + self.others.slack * floats(m.ratio(self.others.size, total.size))
+        return may_vanish(Terms(m, value, size, slack))
+
+    def _shares_to_x(self, g: Node) -> Node:
+        pulled, weighted = g * self.shares, self.weighted_shares
+        return pulled * weighted.others(self.axes) - weighted * pulled.others(self.axes)
+
+    def _shares_to_b(self, g: Node) -> Node:
+        return -self.shares * (g * self.shares).sum(self.axes)
+
+    def _first(self, chosen: Array) -> Array:
+        """Of the chosen entries of each row, the first alone."""
+        order = np.where(chosen, np.arange(chosen.size).reshape(chosen.shape), np.inf)
+        return np.asarray(chosen & (order == order.min(self.axes, keepdims=True, initial=np.inf)))
+
+    def _pick_peak(self, values: Array) -> Array:
+        return np.asarray(np.where(self.at_peak, values, 0).sum(self.axes, keepdims=True))

@@ -1,0 +1,174 @@
+"""Runs a check on an op and dtype, and says which implementation answered."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+import arrayops as ao
+from arrayops.conformance._case import Case
+from arrayops.conformance._catalogue import SUBJECTS, Subject
+from arrayops.conformance._checks import accuracy, dtypes, edges, layouts, leaks, mutation
+from arrayops.conformance._formats import FORMATS, Format
+from arrayops.conformance._inputs.edges import edges_of
+from arrayops.conformance._libraries import Library, load_library
+from arrayops.conformance._trial import Failure, Trial
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is under test, written ``LIBRARY[:IMPLEMENTATION]``."""
+
+    library_name: str
+    implementation: str | None = None
+    """None takes whichever the dispatcher chooses."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        library, _, implementation = text.partition(":")
+        return cls(library, implementation or None)
+
+    @cached_property
+    def library(self) -> Library:
+        return load_library(self.library_name)
+
+    def preferred(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.implementation is None else ao.use(self.implementation)
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [self.library_name, self.implementation]))
+
+
+@dataclass(frozen=True)
+class Task:
+    target: Target
+    check: str
+    op: str
+    dtype: str
+    full: bool = False
+
+    @property
+    def library(self) -> Library:
+        return self.target.library
+
+    @property
+    def subject(self) -> Subject:
+        return SUBJECTS[self.op]
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.dtype]
+
+    def __str__(self) -> str:
+        return f"{self.target}-{self.op}-{self.dtype}-{self.check}"
+
+
+@dataclass
+class Result:
+    checked: int = 0
+    declined: int = 0
+    """Cases that another implementation would have run. They count for nothing."""
+    ran: set[str] = field(default_factory=set)
+    """Who answered the cases that were checked, such as "value: fused-cpu"."""
+    failures: list[str] = field(default_factory=list)
+    worst: dict[int, float] = field(default_factory=dict)
+    """The largest error in ULPs for each order of derivative."""
+    skip_reason: str = ""
+
+    @property
+    def status(self) -> Literal["passed", "failed", "skipped"]:
+        return "failed" if self.failures else "passed" if self.checked else "skipped"
+
+
+@dataclass(frozen=True)
+class Check:
+    examine: Callable[[Trial], None]
+    cases: Callable[[Task], Iterable[Case]]
+    applies: Callable[[Task], bool] = lambda task: True
+    differentiates: bool = True
+    """Whether it also tests an implementation that gives only the vjp."""
+
+
+def _hard_cases(order: int) -> Callable[[Task], Iterable[Case]]:
+    return lambda task: (
+        case
+        for case in task.subject.inputs.hard_cases(task.format, task.full)
+        if case.order >= order
+    )
+
+
+def _samples(task: Task) -> Iterable[Case]:
+    return task.subject.inputs.samples(task.format)
+
+
+CHECKS = {
+    "values": Check(accuracy.values, _hard_cases(0), differentiates=False),
+    "gradients": Check(accuracy.gradients, _hard_cases(1)),
+    "second_order": Check(
+        accuracy.second_order,
+        _hard_cases(2),
+        applies=lambda task: task.library.autodiff is not None and not task.format.is_half,
+    ),
+    "half_precision": Check(
+        accuracy.values_and_gradients,
+        lambda task: task.subject.inputs.exhaustive_cases(task.format),
+        applies=lambda task: task.format.is_half,
+    ),
+    "mutation": Check(mutation.mutation, _samples),
+    "leaks": Check(leaks.leaks, _samples),
+    "edges": Check(edges.edges, lambda task: edges_of(task.op, task.format)),
+    "dtypes": Check(
+        accuracy.values_and_gradients,
+        lambda task: dtypes.cases(task.library, task.subject, task.format),
+    ),
+    "layouts": Check(
+        layouts.layouts, lambda task: layouts.cases(task.library, task.subject, task.format)
+    ),
+}
+
+
+def plan(target: Target, full: bool = False) -> Iterator[Task]:
+    """Every check of every op, in each dtype that the library has."""
+    with target.preferred():  # which refuses an unknown name, before any check runs
+        formats = target.library.formats
+    for op in SUBJECTS:
+        for format in formats:
+            tasks = (Task(target, check, op, format.name, full) for check in CHECKS)
+            yield from (task for task in tasks if CHECKS[task.check].applies(task))
+
+
+@np.errstate(all="ignore")  # references overflow on purpose; each call of an op turns errors on
+def run(task: Task) -> Result:
+    check, result, name = CHECKS[task.check], Result(), task.target.implementation
+    for case in check.cases(task):
+        trial = Trial(task.library, task.subject, case)
+        with task.target.preferred():
+            try:
+                _run_case(check, trial, name, result)
+            except Failure as failure:
+                result.failures.append(f"{case.name}: {failure}")
+            except Exception:
+                result.failures.append(
+                    f"{case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
+                )
+        for order, error in trial.worst.items():
+            result.worst[order] = max(result.worst.get(order, 0), error)
+    return result
+
+
+def _run_case(check: Check, trial: Trial, implementation: str | None, result: Result) -> None:
+    # Finding out who answers runs the op, so it gets arrays of its own to spoil.
+    backends = {"value": trial.call().value_backend()}
+    if check.differentiates and trial.case.wrt:
+        backends["vjp"] = trial.call().vjp_backend()
+    if implementation is not None and implementation not in backends.values():
+        result.declined += 1
+        result.skip_reason = f"{backends['value']} would run instead of {implementation}"
+        return
+    result.checked += 1
+    result.ran |= {f"{direction}: {name}" for direction, name in backends.items()}
+    check.examine(trial)

@@ -1,0 +1,161 @@
+"""One case on one library: makes the calls, and holds what comes back to the reference."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import arrayops as ao
+from arrayops._explain import vjp_backend
+from arrayops._op import OPS
+from arrayops.conformance._case import Case
+from arrayops.conformance._catalogue import Subject
+from arrayops.conformance._formats import FORMATS, Array, Format, is_float_array
+from arrayops.conformance._judge import ulps
+from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._reference.oracle import Oracle
+from arrayops.conformance._reference.terms import Terms
+
+
+class Failure(AssertionError):
+    """The implementation broke the contract."""
+
+
+class Call:
+    """A case's arguments as fresh arrays of the library. Floating-point warnings are errors."""
+
+    def __init__(self, library: Library, subject: Subject, case: Case) -> None:
+        self._subject, self._wrt = subject, case.wrt
+        self.arrays = {
+            name: library.wrap(case.in_memory(value))
+            for name, value in case.arguments.items()
+            if isinstance(value, np.ndarray)
+        }
+        self._arguments = case.arguments | self.arrays
+        self.primals = [self.arrays[name] for name in case.wrt]
+
+    def results(self, **replaced: Any) -> Natives:
+        return _as_tuple(self._apply(self._subject.function, **replaced))
+
+    def function(self, *primals: Native) -> Natives:
+        """The differentiable result as a function of `primals`, for native autodiff."""
+        return self.results(**dict(zip(self._wrt, primals, strict=True)))[:1]
+
+    def vjp(self) -> tuple[Natives, Callable[[Native], Natives]]:
+        results, pullback = self._apply(ao.vjp, self._subject.function, wrt=self._wrt)
+        return _as_tuple(results), np.errstate(all="raise")(pullback)
+
+    def jvp(self, name: str, tangent: Native) -> Native:
+        def jvp(*data: Native, **options: Any) -> Any:
+            return ao.jvp(self._subject.function, data, (tangent,), wrt=(name,), **options)
+
+        return _as_tuple(self._apply(jvp)[1])[0]
+
+    def value_backend(self) -> str:
+        return str(self._apply(ao.explain, self._subject.function).backend)
+
+    def vjp_backend(self) -> str:
+        return str(self._apply(vjp_backend, self._subject.function))
+
+    def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
+        options = self._arguments | replaced
+        data = [options.pop(name) for name in self._subject.data_names if name in options]
+        with np.errstate(all="raise"):
+            return function(*leading, *data, **options)
+
+
+class Trial:
+    def __init__(self, library: Library, subject: Subject, case: Case) -> None:
+        self.library, self.subject, self.case = library, subject, case
+        self.worst: dict[int, float] = {}
+        """The largest error so far for each order of derivative, less any √d in its bound."""
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        return Oracle(self.subject.formula, self.case)
+
+    def call(self) -> Call:
+        return Call(self.library, self.subject, self.case)
+
+    def wrap(self, values: Array) -> Native:
+        return self.library.wrap(self.case.in_memory(values))
+
+    def judge_each(self, what: str, order: int, got: Natives, wanted: Sequence[Terms]) -> None:
+        """Judge one gradient for each differentiable argument."""
+        for name, gradient, terms in zip(self.case.wrt, got, wanted, strict=True):
+            format = FORMATS[self.case.arguments[name].dtype.name]
+            self.judge(f"{what} in {name}", order, gradient, terms, format)
+
+    def judge(
+        self, what: str, order: int, got: Native, wanted: Terms, format: Format | None = None
+    ) -> None:
+        """Hold an array to the op's declared bound. ``format`` is the result's unless given."""
+        format, working = format or self.case.format, self.case.format.working
+        values = self._read(what, got, wanted.value.shape, format)
+        if values.size == 0:
+            return
+        # A float64 parameter beside float32 data has a gradient that was computed in float32.
+        format = min(format, working, key=lambda each: each.precision)
+        errors = ulps(values, wanted, format, working, order > 0 or self.subject.is_backward)
+        bound, growth = self._bound(order, format)
+        worst = np.unravel_index(np.argmax(errors), errors.shape)
+        self.worst[order] = max(self.worst.get(order, 0), float(errors[worst]) - growth)
+        if errors[worst] > bound + growth:
+            index = tuple(map(int, worst[1:]))
+            raise Failure(
+                f"{what} at {list(index)}: got {float(values[worst])!r}, "
+                f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} ULPs "
+                f"against a bound of {bound + growth:.4g}, in units of the ULP of "
+                f"{float(wanted.size[index]):.3g}\n{self.describe(index, values.shape[1:])}"
+            )
+
+    def describe(self, index: tuple[int, ...] = (), shape: tuple[int, ...] = ()) -> str:
+        """The inputs. Of a large one with the result's ``shape``, the part at ``index``."""
+        inputs = dict(self.case.arguments)
+        if self.case.order and "oracle" in vars(self):
+            inputs["cotangent"] = self.oracle.cotangent
+        return "\n".join(_show(name, value, index, shape) for name, value in inputs.items())
+
+    def _bound(self, order: int, format: Format) -> tuple[float, float]:
+        """The declared bound, and what it grows by with the number of features."""
+        bounds = OPS[self.subject.name].bounds
+        assert bounds is not None
+        if format.is_half and order < 2:
+            return bounds.half, 0
+        growth = math.sqrt(self.case.features) * bounds.plus_sqrt_d
+        return [(bounds.value, growth), (bounds.first, 2 * growth), (bounds.second, 0)][order]
+
+    def _read(self, what: str, got: Native, shape: tuple[int, ...], format: Format) -> Array:
+        """The entries, along a new first axis; of a tiled array, the least and greatest copies."""
+        full_shape = self.case.full_shape(shape)
+        if not isinstance(got, kind := self.library.result_type(len(shape))):
+            raise Failure(f"{what} is a {type(got)}, not a {kind}")
+        values = self.library.read(got)
+        if (values.dtype, values.shape) != (format.dtype, full_shape):
+            raise Failure(
+                f"{what} is {values.dtype} {values.shape}, not {format.name} {full_shape}\n"
+                + self.describe()
+            )
+        if full_shape == shape:
+            return floats(values)[None]
+        split = [n for full, n in zip(full_shape, shape, strict=True) for n in (full // n, n)]
+        tiles, across = floats(values).reshape(split), tuple(range(0, len(split), 2))
+        return np.stack([tiles.min(across), tiles.max(across)])
+
+
+def _as_tuple(results: Any) -> tuple[Native, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _show(name: str, value: Any, index: tuple[int, ...], shape: tuple[int, ...]) -> str:
+    if not isinstance(value, np.ndarray):
+        return f"  {name} = {value!r}"
+    description = f"{value.dtype.name} {value.shape}"
+    if value.size > 36 and index and value.shape[:1] == shape[:1]:
+        name, value = f"{name}[{index[0]}]", np.asarray(value[index[0]])
+    entries = floats(value) if is_float_array(value) else value
+    text = np.array2string(entries, separator=", ", floatmode="unique", threshold=36)
+    return f"  {name} = {' '.join(text.split())}  # {description}"
