@@ -36,8 +36,11 @@ class Case:
     def wrt(self) -> tuple[str, ...]:
         return tuple(name for name, value in self.arguments.items() if is_float_array(value))
 
+    def with_options(self, options: dict[str, Any]) -> Self:
+        return replace(self, arguments=self.arguments | options)
+
     def varied(self, how: str, **arguments: Any) -> Self:
-        return replace(self, name=f"{self.name}, {how}", arguments=self.arguments | arguments)
+        return replace(self.with_options(arguments), name=f"{self.name}, {how}")
 
     def full_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(length * self.copies if length == PERIOD else length for length in shape)

@@ -23,15 +23,18 @@ def ulps(got: Array, wanted: Terms, format: Format, working: Format, is_gradient
 
     # Allowance 2: the unit is the ULP of the terms' sizes, which is the result's if none cancel.
     binade = m.binade(np.where(abs(exact) >= overflow, overflow / 2, wanted.size))
-    unit = np.where(binade > format.tiny, binade, m.array(format.tiny)) * format.epsilon
-    # Allowance 1, in ULPs of the working type.
-    allowed = binade * (wanted.slack * working.epsilon)
+
+    def ulp(of: Format) -> Array:
+        return np.asarray(np.where(binade > of.tiny, binade, m.array(of.tiny)) * of.epsilon)
+
+    # Allowance 1: a rounded exponent costs ULPs of the working type.
+    allowed = ulp(working) * wanted.slack
     # Allowance 3: what is below the normal range may be 0, and a gradient may lack such terms.
     if is_gradient:
         allowed = allowed + wanted.size * np.where(wanted.size < working.tiny, 1, wanted.vanishing)
     flushed = (got == 0) & (abs(exact) < working.tiny)
 
-    errors = np.where(flushed, 0, np.maximum(floats((error - allowed) / unit), 0))
+    errors = np.where(flushed, 0, np.maximum(floats((error - allowed) / ulp(format)), 0))
     is_special = (exact != exact) | (abs(exact) == np.inf) | np.isnan(got)
     return np.where(is_special | np.isnan(errors), _mismatch(got, floats(exact)), errors)
 

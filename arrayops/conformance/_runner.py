@@ -12,11 +12,12 @@ import numpy as np
 import arrayops as ao
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import SUBJECTS, Subject
-from arrayops.conformance._checks import accuracy, dtypes, edges, layouts, leaks, mutation
+from arrayops.conformance._checks import accuracy, edges, leaks, mutation, second_order
 from arrayops.conformance._formats import FORMATS, Format
+from arrayops.conformance._inputs import dtypes, layouts
 from arrayops.conformance._inputs.edges import edges_of
 from arrayops.conformance._libraries import Library, load_library
-from arrayops.conformance._trial import Failure, Trial
+from arrayops.conformance._trial import Error, Failure, Trial
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,7 @@ class Result:
     ran: set[str] = field(default_factory=set)
     """Who answered the cases that were checked, such as "value: fused-cpu"."""
     failures: list[str] = field(default_factory=list)
-    worst: dict[int, float] = field(default_factory=dict)
-    """The largest error in ULPs for each order of derivative."""
+    errors: list[Error] = field(default_factory=list)
     skip_reason: str = ""
 
     @property
@@ -109,7 +109,7 @@ CHECKS = {
     "values": Check(accuracy.values, _hard_cases(0), differentiates=False),
     "gradients": Check(accuracy.gradients, _hard_cases(1)),
     "second_order": Check(
-        accuracy.second_order,
+        second_order.second_order,
         _hard_cases(2),
         applies=lambda task: task.library.autodiff is not None and not task.format.is_half,
     ),
@@ -122,11 +122,11 @@ CHECKS = {
     "leaks": Check(leaks.leaks, _samples),
     "edges": Check(edges.edges, lambda task: edges_of(task.op, task.format)),
     "dtypes": Check(
-        accuracy.values_and_gradients,
+        accuracy.each_direction,
         lambda task: dtypes.cases(task.library, task.subject, task.format),
     ),
     "layouts": Check(
-        layouts.layouts, lambda task: layouts.cases(task.library, task.subject, task.format)
+        accuracy.each_direction, lambda task: layouts.cases(task.library, task.subject, task.format)
     ),
 }
 
@@ -145,7 +145,7 @@ def plan(target: Target, full: bool = False) -> Iterator[Task]:
 def run(task: Task) -> Result:
     check, result, name = CHECKS[task.check], Result(), task.target.implementation
     for case in check.cases(task):
-        trial = Trial(task.library, task.subject, case)
+        trial = Trial(task.library, task.subject, case, task.full)
         with task.target.preferred():
             try:
                 _run_case(check, trial, name, result)
@@ -155,8 +155,7 @@ def run(task: Task) -> Result:
                 result.failures.append(
                     f"{case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
                 )
-        for order, error in trial.worst.items():
-            result.worst[order] = max(result.worst.get(order, 0), error)
+        result.errors += trial.errors
     return result
 
 

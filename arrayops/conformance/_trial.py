@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,15 @@ from arrayops.conformance._reference.terms import Terms
 
 class Failure(AssertionError):
     """The implementation broke the contract."""
+
+
+class Error(NamedTuple):
+    """The worst entry of one array."""
+
+    dtype: str
+    order: int
+    ulps: float
+    """Less any √d that its bound grows by."""
 
 
 class Call:
@@ -68,10 +77,11 @@ class Call:
 
 
 class Trial:
-    def __init__(self, library: Library, subject: Subject, case: Case) -> None:
-        self.library, self.subject, self.case = library, subject, case
-        self.worst: dict[int, float] = {}
-        """The largest error so far for each order of derivative, less any √d in its bound."""
+    """What a check is given. It keeps the errors that it measures."""
+
+    def __init__(self, library: Library, subject: Subject, case: Case, full: bool = False) -> None:
+        self.library, self.subject, self.case, self.full = library, subject, case, full
+        self.errors: list[Error] = []
 
     @cached_property
     def oracle(self) -> Oracle:
@@ -102,7 +112,7 @@ class Trial:
         errors = ulps(values, wanted, format, working, order > 0 or self.subject.is_backward)
         bound, growth = self._bound(order, format)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
-        self.worst[order] = max(self.worst.get(order, 0), float(errors[worst]) - growth)
+        self.errors.append(Error(format.name, order, max(float(errors[worst]) - growth, 0)))
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
             raise Failure(

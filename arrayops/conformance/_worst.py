@@ -17,9 +17,9 @@ Worst = dict[tuple[str, str, int], float]
 def measure(tasks: Iterable[Task]) -> Worst:
     worst: Worst = {}
     for task in tasks:
-        for order, error in run(task).worst.items():
-            key = (task.op, task.dtype, order)
-            worst[key] = max(worst.get(key, 0), error)
+        for error in run(task).errors:
+            key = (task.op, error.dtype, error.order)
+            worst[key] = max(worst.get(key, 0), error.ulps)
     return worst
 
 
@@ -45,7 +45,11 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="denser sweeps and longer rows")
     options = parser.parse_args()
     tasks = [task for target in options.targets for task in plan(target, options.full)]
-    print(table(measure(task for task in tasks if task.op in (options.op or SUBJECTS))))
+    # The table of edges states its answers without their allowances, so it measures nothing.
+    tasks = [
+        task for task in tasks if task.op in (options.op or SUBJECTS) and task.check != "edges"
+    ]
+    print(table(measure(tasks)))
     print("\nWhere a bound grows with √d, that growth is taken off the error.")
 
 

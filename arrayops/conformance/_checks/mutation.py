@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayops.conformance._checks import accuracy
-from arrayops.conformance._checks.layouts import read_only
+from arrayops.conformance._inputs.layouts import read_only
 from arrayops.conformance._libraries import Library, Native, Natives
 from arrayops.conformance._trial import Failure, Trial
 
@@ -32,7 +32,7 @@ def mutation(trial: Trial) -> None:
 
     if "read-only" not in trial.library.missing_layouts:
         frozen = replace(trial.case, layout=read_only)
-        accuracy.values_and_gradients(Trial(trial.library, trial.subject, frozen))
+        accuracy.each_direction(Trial(trial.library, trial.subject, frozen))
     if trial.subject.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)

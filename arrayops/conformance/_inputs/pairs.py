@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,18 @@ class Distances:
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
         for options in self.variants:
-            for case in self._hard_cases(format, full, options):
-                yield replace(case, arguments=case.arguments | options)
+            for case in self._distances(format, budget(format, full) // 3, options):
+                yield case.with_options(options)
+        # How the arguments line up has little to do with the variant, so the variants take turns.
+        for case, turn in zip(self._arrangements(format, full), cycle(self.variants)):
+            yield from map(case.with_options, self.variants if full else [turn])
 
     def exhaustive_cases(self, format: Format) -> Iterator[Case]:
         x = format.every_value().astype(np.float64)
         x = x[(x == 0) | ((x * x >= format.working.tiny) & (x * x <= format.working.largest))]
         case = _case("every distance", format, x, np.zeros(1), feature_ndims=0, paired=True)
         # One gradient for each pair: y is 0 as an integer, which has no derivative.
-        case = replace(case, arguments=case.arguments | {"y": np.zeros(1, np.int8)})
-        return (replace(case, arguments=case.arguments | options) for options in self.variants)
+        return map(case.with_options({"y": np.zeros(1, np.int8)}).with_options, self.variants)
 
     def samples(self, format: Format) -> Iterator[Case]:
         x, y = _points("sample", (2, 3, 2), (2, 4, 2))
@@ -42,11 +45,13 @@ class Distances:
         yield _case("one pair", format, *_points("pair", (3,), (3,)), paired=True)
         yield _case("0-d", format, *_points("pair", (), ()), feature_ndims=0, paired=True)
 
-    def _hard_cases(self, format: Format, full: bool, options: dict[str, Any]) -> Iterator[Case]:
-        yield from _arrangements(format)
+    def _distances(self, format: Format, count: int, options: dict[str, Any]) -> Iterator[Case]:
         yield from _close_points(format)
+        yield _distance_sweep(format, count)
+
+    def _arrangements(self, format: Format, full: bool) -> Iterator[Case]:
+        yield from _shapes(format)
         yield from _long_sums(format, full)
-        yield _distance_sweep(format, budget(format, full) // 3)
 
 
 class Kernels(Distances):
@@ -56,10 +61,13 @@ class Kernels(Distances):
         yield first.varied("scaled", length_scale=scale, amplitude=amplitude)
         yield from others
 
-    def _hard_cases(self, format: Format, full: bool, options: dict[str, Any]) -> Iterator[Case]:
-        yield from super()._hard_cases(format, full, options)
+    def _distances(self, format: Format, count: int, options: dict[str, Any]) -> Iterator[Case]:
+        yield from super()._distances(format, count, options)
+        yield from _tails(format, count, options.get("nu", math.inf))
+
+    def _arrangements(self, format: Format, full: bool) -> Iterator[Case]:
+        yield from super()._arrangements(format, full)
         yield from _scales(format)
-        yield from _tails(format, budget(format, full) // 3, options.get("nu", math.inf))
 
 
 def _case(name: str, format: Format, x: Array, y: Array | None = None, **options: Any) -> Case:
@@ -84,7 +92,7 @@ def _at_distances(name: str, format: Format, distances: Array) -> Case:
     return _case(name, format, 0.75 * gaps, -0.25 * gaps, paired=True)
 
 
-def _arrangements(format: Format) -> Iterator[Case]:
+def _shapes(format: Format) -> Iterator[Case]:
     n, m = (2, 3) if format == FLOAT64 else (19, 67)
     for d in (1, 3, 17):
         yield _case(f"{d} features", format, *_points("plain", (n, d), (m, d)))
@@ -98,11 +106,13 @@ def _arrangements(format: Format) -> Iterator[Case]:
 def _close_points(format: Format) -> Iterator[Case]:
     """Expanding |x - y|², or scaling the points before subtracting them, loses these."""
     x, noise = _points("close", (3, 2), (3, 2))
-    yield _case("equal points", format, x, x[::-1])
     yield _case("duplicates without y", format, x[[0, 1, 0]])
-    yield _case("nearly equal points", format, x, x * (1 + 8 * format.epsilon * noise))
     offset = 1 / (16 * format.epsilon)
-    yield _case("large offset", format, offset + x, offset + noise)
+    # Paired, so that the gradient of a close pair is not lost in a sum over distant ones.
+    first = np.concatenate([x, x, offset + x])
+    second = np.concatenate([x, x * (1 + 8 * format.epsilon * noise), offset + noise])
+    yield _case("equal, nearly equal and offset pairs", format, first, second, paired=True)
+    yield replace(_case("equal, nearly equal and offset", format, first[::2], second[::2]), order=1)
 
 
 def _long_sums(format: Format, full: bool) -> Iterator[Case]:
@@ -152,14 +162,13 @@ def _scales(format: Format) -> Iterator[Case]:
 
 
 def _tails(format: Format, count: int, nu: float) -> Iterator[Case]:
-    def at_exponents(name: str, low: float, high: float) -> Case:
-        t = np.linspace(low, high, count)
+    def at_exponents(name: str, t: Array) -> Case:
         distances = np.sqrt(2 * t) if nu == math.inf else t / math.sqrt(2 * nu)
         return _at_distances(name, format, distances)
 
     underflow = underflow_point(format)
-    yield at_exponents("near", 0.001, 4)
-    yield at_exponents("tail", 4, underflow)
-    subnormal = at_exponents("exp is subnormal", underflow - 2, underflow + 18)
-    yield subnormal
-    yield replace(subnormal.varied("large amplitude", amplitude=1000.0), order=0)
+    subnormal = np.linspace(underflow - 2, underflow + 18, count // 2)
+    normal = np.geomspace(0.01, underflow, count)
+    yield at_exponents("from near to far", np.concatenate([normal, subnormal]))
+    tail = at_exponents("exp is subnormal", subnormal)
+    yield replace(tail.varied("large amplitude", amplitude=1000.0), order=0)

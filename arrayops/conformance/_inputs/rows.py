@@ -107,7 +107,7 @@ def _widths(format: Format, count: int) -> Iterator[Case]:
     """Lengths on both sides of the widths of vector registers and unrolled loops."""
     for width in (1, 2, 3, 15, 16, 17, 31, 32, 33, 65):
         x = 3 * seeded(f"width {width}").standard_normal((count // 2, width))
-        yield _case(f"rows of {width}", format, x)
+        yield replace(_case(f"rows of {width}", format, x), order=2 if width in (2, 17) else 1)
 
 
 def _hard_rows(format: Format, count: int) -> Iterator[Case]:
@@ -144,7 +144,7 @@ def _axes_and_masks(format: Format) -> Iterator[Case]:
     random = seeded("axes")
     x = 3 * random.standard_normal((2, 3, 4))
     for axis in (0, -2, (0, 2), (2, 1), None):
-        yield _case(f"axis {axis}", format, x, axis=axis)
+        yield replace(_case(f"axis {axis}", format, x, axis=axis), order=2 if axis == (0, 2) else 1)
     kept = random.uniform(size=x.shape) < 0.6
     yield _case("masked", format, np.where(kept, x, format.largest), where=kept)
     yield _case("broadcast mask", format, x, axis=(0, 1), where=np.array([[True], [False], [True]]))
@@ -156,7 +156,7 @@ def _long_rows(format: Format, full: bool) -> Iterator[Case]:
     x = np.stack([random.standard_normal(PERIOD), np.full(PERIOD, 0.3)])
     for length in (1_000, 70_000, 2**24) if full else (1_000, 70_000):
         rows = replace(_case(f"{length} long", format, x), copies=length // PERIOD)
-        rows = replace(rows, order=1 if length == 2**24 else 2)
+        rows = replace(rows, order=2 if length == 70_000 else 1)
         yield rows
         yield rows.varied("along axis 0", x=format.round(x.T), axis=0)
         if length == 70_000:

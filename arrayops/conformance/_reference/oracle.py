@@ -1,7 +1,7 @@
 """The exact value and derivatives of one case."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Oracle:
         self._inputs: list[Node] = [arguments[name] for name in case.wrt]
         self.values = [result.terms for result in self._results]
         self.cotangent = case.draw_direction("cotangent", self._results[0].shape, case.format)
-        self._second_pass = cache(self._differentiate_gradients)
+        self._tangents: dict[str, Terms] = {}
+        self._products: dict[str, list[Node]] = {}
 
     def tangent_of(self, name: str, label: str = "tangent") -> Array:
         argument = self._case.arguments[name]
@@ -44,7 +45,9 @@ class Oracle:
 
     def tangent(self, name: str) -> Terms:
         """The tangent of one argument pushed forward."""
-        return gradients([self._along(name)], [self._cotangent])[0].terms
+        if name not in self._tangents:
+            self._tangents[name] = gradients([self._along(name)], [self._cotangent])[0].terms
+        return self._tangents[name]
 
     def hessian_products(self, name: str) -> list[Terms]:
         """The derivative of every gradient along the tangent of one argument."""
@@ -64,8 +67,10 @@ class Oracle:
     def _gradients(self) -> list[Node]:
         return gradients([(self._results[0], self._cotangent)], self._inputs)
 
-    def _differentiate_gradients(self, name: str) -> list[Node]:
-        return gradients([self._along(name)], self._inputs)
+    def _second_pass(self, name: str) -> list[Node]:
+        if name not in self._products:
+            self._products[name] = gradients([self._along(name)], self._inputs)
+        return self._products[name]
 
     def _along(self, name: str) -> tuple[Node, Node]:
         return self._gradients[self._case.wrt.index(name)], self._given(self.tangent_of(name))

@@ -11,7 +11,7 @@ from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 ULPS_PER_EXPONENT = 4
 """What rounding t may cost exp(t), in ULPs for each unit of |t|."""
 
-_VANISHED = 1e6  # exp(-t) is 0 in every format long before this, and an infinite slack is NaN-prone
+_VANISHED = 2000  # by here exp(-t) is 0 in every format, and more slack would excuse anything
 
 
 class Terms:

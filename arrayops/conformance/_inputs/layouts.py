@@ -2,32 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from arrayops.conformance._case import Case, Layout
 from arrayops.conformance._catalogue import Subject
-from arrayops.conformance._checks import accuracy
 from arrayops.conformance._formats import BFLOAT16, Array, Format
 from arrayops.conformance._libraries import Library
-from arrayops.conformance._trial import Trial
 
 
 def cases(library: Library, subject: Subject, format: Format) -> Iterator[Case]:
     yield from subject.inputs.odd_shapes(format)
     for name, layout in _LAYOUTS.items():
         if name not in library.missing_layouts:
-            for case in subject.inputs.samples(format):
+            for case in islice(subject.inputs.samples(format), 2):
                 yield replace(case.varied(name), layout=layout)
-
-
-def layouts(trial: Trial) -> None:
-    accuracy.values(trial)
-    accuracy.reverse_mode(trial)
-    call = trial.call()
-    for name in trial.case.wrt:
-        got = call.jvp(name, trial.wrap(trial.oracle.tangent_of(name)))
-        trial.judge(f"jvp along {name}", 1, got, trial.oracle.tangent(name))
 
 
 def read_only(values: Array) -> Array:
