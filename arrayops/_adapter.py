@@ -92,7 +92,10 @@ class Adapter:
         return False
 
     def buffer(self, x: Array) -> Buffer | None:
-        """The memory of `x`, if a raw kernel may use it unseen by the library."""
+        """The memory of `x`, if a raw kernel may use it unseen by the library.
+
+        An adapter that gives buffers promises that its namespace's `empty` is in C order.
+        """
         return None
 
     def thread_count(self) -> int | None:

@@ -19,9 +19,9 @@ def dispatch(op: Op, /, **arguments: Any) -> Any:
     # It has to be turned aside before the first of those, so no adapter can do it.
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
     if compiler is not None and compiler.is_dynamo_compiling():
-        from arrayops_torch._dynamo import run_in_graph
+        from arrayops_torch._dynamo import run_compiled
 
-        return run_in_graph(op.name, arguments)
+        return run_compiled(op, arguments)
     return run(op, arguments)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
-from arrayops._adapter import Adapter, cast, reshape
+from arrayops._adapter import cast, reshape
 from arrayops._formula import Engine, Formula, Job, Math, Result
 from arrayops._hooks import Decline, Implementation, Request
 from arrayops._options import Check
@@ -16,7 +16,7 @@ from arrayops._types import WORKING_DTYPE, Arguments, Array, Shape
 
 
 class Bounds(NamedTuple):
-    """An op's largest errors in ULPs, after the allowances. The conformance kit holds it to them."""
+    """An op's largest errors in ULPs, after the allowances. The conformance kit enforces them."""
 
     value: float
     first: float

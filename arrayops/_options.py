@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -85,6 +86,7 @@ def axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _integer(name: str, value: Any, remedy: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} is {value!r}; pass {remedy}")
-    return operator.index(value)
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{name} is {value!r}; pass {remedy}")

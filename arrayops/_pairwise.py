@@ -21,7 +21,7 @@ class Pairwise(Op):
     optional: tuple[str, ...] = ("y", *_SCALES)
 
     def check(self, arguments: Arguments, dtype: str) -> None:
-        _check_scales(*(arguments.get(name) for name in _SCALES), dtype)
+        _check_scales(arguments.get("length_scale"), arguments.get("inverse_length_scale"), dtype)
         shapes, feature_ndims = self.shapes_in(arguments), arguments["feature_ndims"]
         for name in self.data:
             least = feature_ndims + (not arguments["paired"])

@@ -88,10 +88,17 @@ _is_loading = False
 _lock = threading.RLock()
 _preferred: ContextVar[tuple[str, ...]] = ContextVar("arrayops.use", default=())
 
+
+def _recover_from_fork() -> None:
+    """The thread that held the lock, if any, does not exist in a child."""
+    global _backends, _is_loading, _lock
+    _lock = threading.RLock()
+    if _is_loading:
+        _backends, _is_loading = None, False
+
+
 if sys.platform != "win32":
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+    os.register_at_fork(after_in_child=_recover_from_fork)
 
 
 def _publish(backends: list[Backend]) -> None:

@@ -8,7 +8,14 @@ from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import masked, weighted
-from arrayops._ops.softmax import SOFTMAX, below_peak, centred, is_dropped, log_sum_below_peak
+from arrayops._ops.softmax import (
+    SOFTMAX,
+    below_peak,
+    centred,
+    is_dropped,
+    less_share_of_sum,
+    log_sum_below_peak,
+)
 from arrayops._options import flag
 from arrayops._rowwise import Rowwise
 from arrayops._rules import Products
@@ -16,7 +23,7 @@ from arrayops._types import Array, Axis
 
 
 class _WeightedSum(NamedTuple):
-    """Σ b·e^x = unit · e^peak · (leaders + rest), where unit · e^peak is the largest term's size."""
+    """Σ b·e^x = unit · e^peak · (leaders + rest), with unit · e^peak the largest term's size."""
 
     peak: Array
     unit: Array
@@ -24,8 +31,8 @@ class _WeightedSum(NamedTuple):
     """The terms of that size, each exactly ±1."""
     rest: Array
     terms: Array
-    root: Array
-    """e^((x - peak) / 2). The whole exponential may be out of range when its term is not."""
+    exponents: Array
+    """x - peak."""
 
     @property
     def total(self) -> Array:
@@ -34,6 +41,10 @@ class _WeightedSum(NamedTuple):
 
 def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _WeightedSum:
     x, b = masked(xp, x, where, -math.inf), masked(xp, b, where, 0.0)
+    # An infinite weight makes an infinite term, unless e^x is 0.
+    x = xp.where(xp.isinf(b) & (x > -math.inf), math.inf, x)
+    b = xp.where(xp.isinf(b), xp.where(b > 0.0, 1.0, -1.0), b)
+
     size, dropped = xp.abs(b), (b == 0.0) | (x == -math.inf)
     rank = xp.where(dropped, -math.inf, x + xp.log(xp.where(dropped, 1.0, size)))
     is_first = ~dropped & (rank == xp.row_max(rank))
@@ -44,19 +55,17 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
     is_leader = is_first & (size == unit)
 
     t = xp.where(xp.isinf(x) & is_first, 0.0, x - xp.where(peak == -math.inf, 0.0, peak))
-    root = xp.exp(0.5 * t)
-    finite_root = xp.where((b == 0.0) & xp.isinf(root), 0.0, root)
-    terms = weighted(xp, finite_root, b) / unit * finite_root
-    terms = xp.where(is_leader & xp.isinf(b), xp.where(b > 0.0, 1.0, -1.0), terms)
+    # e^t goes in as two halves, for it may be out of range when its term is not.
+    root = xp.exp(0.5 * xp.where((b == 0.0) & xp.isinf(xp.exp(0.5 * t)), 0.0, t))
+    terms = b * root / unit * root
     leaders = xp.row_sum(xp.where(is_leader, terms, 0.0))
     rest = xp.row_sum(xp.where(is_leader, 0.0, terms))
 
     # Infinite terms of both signs have no sum.
-    is_infinite = ~dropped & ((x == math.inf) | xp.isinf(b))
-    has_plus = xp.row_max(xp.where(is_infinite, b, 0.0)) > 0.0
-    has_minus = xp.row_max(xp.where(is_infinite, -b, 0.0)) > 0.0
+    has_plus = xp.row_max(xp.where(x == math.inf, b, 0.0)) > 0.0
+    has_minus = xp.row_max(xp.where(x == math.inf, -b, 0.0)) > 0.0
     rest = xp.where(has_plus & has_minus, math.nan, rest)
-    return _WeightedSum(peak, unit, leaders, rest, terms, root)
+    return _WeightedSum(peak, unit, leaders, rest, terms, t)
 
 
 def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_sign: bool) -> Any:
@@ -94,7 +103,8 @@ def _shares(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
 def _shares_per_weight(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
     """e^x / Σ b·e^x: the derivative in b."""
     parts = _weighted_sum(xp, x, b, where)
-    return _over_total(xp, parts.root / parts.unit * parts.root, parts.total)
+    root = xp.exp(0.5 * parts.exponents)
+    return _over_total(xp, root / parts.unit * root, parts.total)
 
 
 def _shares_vjp(xp: Math, v: Array, x: Array, b: Array, where: Array | None) -> dict[str, Array]:
@@ -112,9 +122,7 @@ def _shares_jvp(
     if "b" in tangents:
         db = xp.where(is_dropped(xp, x, where), 0.0, tangents["b"])
         gain = weighted(xp, db, _shares_per_weight(xp, x, b, where))
-        terms.append(
-            gain - weighted(xp, xp.apply(_SHARES, x=x, b=b, where=where), xp.row_sum(gain))
-        )
+        terms.append(less_share_of_sum(xp, xp.apply(_SHARES, x=x, b=b, where=where), gain))
     return sum(terms[1:], terms[0])
 
 

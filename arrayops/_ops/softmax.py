@@ -47,6 +47,13 @@ def _sum_of_others(xp: Math, v: Array, is_peak: Array) -> Array:
     return xp.where(is_peak, elsewhere + (at_peaks - v), (elsewhere + at_peaks) - v)
 
 
+def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
+    """v - p·Σ v, for p that sums to 1."""
+    is_peak = p > 0.5
+    complement = xp.where(is_peak, _sum_of_others(xp, p, is_peak), 1.0 - p)
+    return v * complement - weighted(xp, p, _sum_of_others(xp, v, is_peak))
+
+
 # softmax
 
 
@@ -103,10 +110,7 @@ def _log_softmax(xp: Math, x: Array, where: Array | None) -> Array:
 
 def _log_softmax_vjp(xp: Math, grad: Array, x: Array, where: Array | None) -> dict[str, Array]:
     p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
-    grad, is_peak = xp.where(dropped, 0.0, grad), p > 0.5
-    # grad - p·Σ grad, with 1 - p as the sum of the other probabilities.
-    kept = grad * _sum_of_others(xp, p, is_peak)
-    return {"x": xp.where(dropped, 0.0, kept - weighted(xp, p, _sum_of_others(xp, grad, is_peak)))}
+    return {"x": xp.where(dropped, 0.0, less_share_of_sum(xp, p, xp.where(dropped, 0.0, grad)))}
 
 
 def _log_softmax_jvp(
@@ -201,17 +205,22 @@ def _unless_dropped(xp: Math, y: Array, v: Array) -> Array:
     return xp.where(y == -math.inf, 0.0, v)
 
 
+def _one_minus_exp(xp: Math, y: Array) -> Array:
+    # torch differentiates expm1 as its result plus 1, which cancels far below 0.
+    return xp.where(y < -1.0, 1.0 - xp.exp(y), -xp.expm1(y))
+
+
 def _log_softmax_backward(xp: Math, grad: Array, y: Array) -> Array:
     grad = _unless_dropped(xp, y, grad)
     others = _sum_of_others(xp, grad, y > -math.log(2))
-    return _unless_dropped(xp, y, -xp.expm1(y) * grad - weighted(xp, xp.exp(y), others))
+    return _unless_dropped(xp, y, _one_minus_exp(xp, y) * grad - weighted(xp, xp.exp(y), others))
 
 
 def _log_softmax_backward_vjp(xp: Math, v: Array, /, grad: Array, y: Array) -> dict[str, Array]:
     p, v = xp.exp(y), _unless_dropped(xp, y, v)
     others = _sum_of_others(xp, p * v, y > -math.log(2))
     return {
-        "grad": _unless_dropped(xp, y, -xp.expm1(y) * v - others),
+        "grad": _unless_dropped(xp, y, _one_minus_exp(xp, y) * v - others),
         "y": _unless_dropped(xp, y, -p * v * xp.row_sum(_unless_dropped(xp, y, grad))),
     }
 

@@ -68,7 +68,8 @@ def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline
 
 @lru_cache(maxsize=1024)
 def _prepare(target: Target, signature: Signature) -> list[tuple[Sweep, Launch]] | Decline:
-    largest = max(math.prod(each.shape) for each in (*signature.views, *signature.results))
+    shapes = [view.shape for view in signature.views] + [each.shape for each in signature.results]
+    largest = max(map(math.prod, shapes))
     launches = []
     for sweep in sweeps(signature):
         written = max(math.prod(fresh.shape) for fresh in sweep.outputs.values())

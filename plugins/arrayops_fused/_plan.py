@@ -1,7 +1,7 @@
 """Decides, from shapes and strides alone, which kernels a job takes and where they write."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from arrayops._formula import Result
@@ -69,6 +69,11 @@ class Sweep(NamedTuple):
     """The operands that are first copied, to lie along `lane`."""
     outputs: dict[int, Fresh]
     """By the index of their result. If one is larger than that, the rest of the sum is to come."""
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """The operands and then the outputs."""
+        return (*self.operands, *(fresh.view for fresh in self.outputs.values()))
 
     @property
     def output_nodes(self) -> tuple[int, ...]:
@@ -144,7 +149,7 @@ def extents(sweep: Sweep) -> tuple[Extent, Extent | None, list[Extent]]:
 
     Loops that run on from one another in every array are merged.
     """
-    views: Sequence[View] = (*sweep.operands, *(fresh.view for fresh in sweep.outputs.values()))
+    views = sweep.views
 
     def along(axis: int | None) -> Extent:
         if axis is None:

@@ -36,7 +36,7 @@ class NumPyAdapter(Adapter):
         return "float64"
 
     def buffer(self, x: Any) -> Buffer:
-        return Buffer(np.asarray(x).ctypes.data, x.strides)
+        return Buffer(x.ctypes.data, x.strides)
 
 
 @lru_cache(maxsize=64)

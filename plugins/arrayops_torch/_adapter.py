@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import array_api_compat.torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from arrayops.plugin import Adapter, Buffer, Differentiable
 from arrayops_torch import _internals
-from arrayops_torch._autograd import Checkpoint, OpFunction
+from arrayops_torch._autograd import apply_op, checkpoint
 
 
 class TorchAdapter(Adapter):
@@ -62,24 +63,27 @@ class TorchAdapter(Adapter):
     def differentiate(self, op: Differentiable, arrays: Sequence[Tensor]) -> Any:
         if not self.is_recording(arrays) or _needs_formula():
             return op.value(arrays)
-        return OpFunction.apply(op, *arrays)
+        return apply_op(op, *arrays)
 
     def checkpoint(
         self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        if not self.is_recording(arrays):
-            return function(*arrays)
-        results: Sequence[Tensor] = Checkpoint.apply(function, *arrays)
-        return results
+        return checkpoint(function, *arrays) if self.is_recording(arrays) else function(*arrays)
 
 
 def _needs_formula() -> bool:
     """Whether a tool is at work that cannot keep a Function, and differentiates the formula."""
     return (
         torch.compiler.is_exporting()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or _internals.is_functionalized()
     )
 
 
-ADAPTER = TorchAdapter("torch", array_api_compat.torch)
+def _concat(arrays: list[Tensor], axis: int) -> Tensor:
+    return torch.cat(arrays, axis)  # its alias torch.concat fails under is_grads_batched
+
+
+ADAPTER = TorchAdapter(
+    "torch", SimpleNamespace(**vars(array_api_compat.torch) | {"concat": _concat})
+)

@@ -46,7 +46,7 @@ class OpFunction(torch.autograd.Function):
             x.unsqueeze(0) if dim is None else x.movedim(dim, 0)
             for x, dim in zip(tensors, in_dims[1:], strict=True)
         )
-        return OpFunction.apply(op, first.expand(info.batch_size, *first.shape[1:]), *others), 0
+        return apply_op(op, first.expand(info.batch_size, *first.shape[1:]), *others), 0
 
 
 Computation = Callable[..., Sequence[Tensor]]
@@ -80,4 +80,8 @@ class Checkpoint(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], function: Computation, *tensors: Tensor) -> Any:
-        return Checkpoint.apply(torch.vmap(function, in_dims[1:]), *tensors), 0
+        return checkpoint(torch.vmap(function, in_dims[1:]), *tensors), 0
+
+
+apply_op: Callable[..., Any] = OpFunction.apply
+checkpoint: Callable[..., Sequence[Tensor]] = Checkpoint.apply

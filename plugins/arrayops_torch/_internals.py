@@ -63,7 +63,7 @@ def outer_tangents(saved: Sequence[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def without_autocast() -> AbstractContextManager[Any]:
-    return torch._C._DisableAutocast()  # type: ignore[return-value]
+    return torch._C._DisableAutocast()
 
 
 def unviewed(x: Tensor) -> Tensor:

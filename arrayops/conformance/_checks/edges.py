@@ -1,5 +1,7 @@
 """Infinities, NaN, kinks, masks and equal points give what the table of edges says."""
 
+from typing import Any
+
 import numpy as np
 
 from arrayops.conformance._inputs.edges import Edge
@@ -44,7 +46,7 @@ def edges(trial: Trial) -> None:
             _expect(trial, f"{mode.__name__} over reverse", 2, got, edge.second)
 
 
-def _expect(trial: Trial, what: str, order: int, got: Native, stated: object) -> None:
+def _expect(trial: Trial, what: str, order: int, got: Native, stated: Any) -> None:
     """Zeros must be exact, as must a value that is a short binary fraction. The rest is bounded."""
     format = trial.case.format
     values = floats(trial.library.read(got))

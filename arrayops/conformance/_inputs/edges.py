@@ -73,7 +73,7 @@ def _backward_limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
 
 
 _ZERO = {"gradients": {"x": 0}, "tangent": 0, "second": 0}
-_DEAD_ROWS = {
+_DEAD_ROWS: dict[str, dict[str, Any]] = {
     "all -inf": {"x": [-inf, -inf]},
     "all masked": {"x": [1, nan, inf], "where": [False] * 3},
     "masked or -inf": {"x": [-inf, 2], "where": [True, False]},
@@ -173,7 +173,7 @@ def _logsumexp(edge: MakeEdge, format: Format) -> Iterator[Edge]:
 
 def _softmax_backward(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("dead row", {"grad": [1, 2], "y": [0, 0]}, value=0)
-    arguments = {"grad": [1, inf, 0], "y": [0.5, 0, 0.5]}
+    arguments: dict[str, Any] = {"grad": [1, inf, 0], "y": [0.5, 0, 0.5]}
     yield edge("zero probability times inf", arguments, value=[0.25, 0, -0.25])
     arguments = {"grad": [[nan, 0], [1, 0]], "y": [[0.5, 0.5]] * 2}
     yield edge("NaN stays in its row", arguments, value=[[nan, nan], [0.25, -0.25]])

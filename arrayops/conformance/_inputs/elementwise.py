@@ -58,7 +58,7 @@ class Backward(Elementwise):
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         yield from super().odd_shapes(format)
         case = self._case("broadcast", format, np.array([-1.5, 0.5, 2]), self.variants[0])
-        yield case.varied("both ways", grad=format.round([[0.75], [-3]]))
+        yield case.varied("both ways", grad=format.round([[0.75], [-3.0]]))
 
     def _case(self, name: str, format: Format, x: Array, options: dict[str, float]) -> Case:
         case = super()._case(name, format, x, options)

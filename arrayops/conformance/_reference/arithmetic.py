@@ -52,7 +52,7 @@ class Arithmetic:
         return self.copies if any(shape[axis] == PERIOD for axis in axes) else 1
 
     def sum(self, values: Array, axes: Axes) -> Array:
-        total = np.sum(values, axes, keepdims=True, initial=self.array(0)[()])
+        total = np.sum(values, axes, keepdims=True, initial=self.array(0).item())
         return np.asarray(total * self.repeats(values.shape, axes), dtype=values.dtype)
 
     def others(self, values: Array, axes: Axes) -> Array:

@@ -14,11 +14,16 @@ priority = -50
 @hookimpl
 def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
     if request.device != "cpu":
-        return Decline("the arrays are not on the CPU")
-    try:
-        from arrayops_fused.cpu._launch import prepare
-    except ImportError as error:
-        return Decline(f"it needs Numba, from the extra `fast` ({error})")
+        return Decline(f"it runs on the device cpu, not on {request.device}")
     from arrayops_fused._engine import run
+    from arrayops_fused.cpu._threads import holding_off_forks
 
+    with holding_off_forks:
+        try:
+            import numba
+        except ImportError as error:
+            return Decline(f"it needs Numba, from the extra `fast` ({error})")
+        from arrayops_fused.cpu._launch import prepare
+    if numba.config.DISABLE_JIT:
+        return Decline("NUMBA_DISABLE_JIT is set")
     return implement(request, partial(run, prepare))

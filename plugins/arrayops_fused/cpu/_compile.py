@@ -1,10 +1,8 @@
 """Has Numba compile a kernel, or load it from Numba's cache on disk."""
 
 import hashlib
-import os
-import sys
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from types import FunctionType
@@ -15,20 +13,12 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from arrayops_fused.cpu._skeletons import Kernel, emit
+from arrayops_fused.cpu._threads import holding_off_forks
 
 Compiled: TypeAlias = Callable[[int, int, int, int], None]
 """Takes the addresses of the layout, the arrays' addresses, the numbers and scratch memory."""
 
 _SIGNATURE = numba.void(numba.int64, numba.int64, numba.int64, numba.int64)
-
-# A child that was forked during a compilation would inherit Numba's own lock, held for ever.
-_compiling = threading.Lock()
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )
 
 _body: Compiled
 
@@ -38,7 +28,7 @@ def _template(layout: int, addresses: int, numbers: int, scratch: int) -> None:
 
 
 def compiled(kernel: Kernel) -> Compiled:
-    with _compiling:
+    with holding_off_forks:
         return _compiled(kernel)
 
 
@@ -59,6 +49,8 @@ def _compiled(kernel: Kernel) -> Compiled:
         result: Compiled = numba.njit(_SIGNATURE, cache=True, **options)(function)
     except Exception:  # the cache is damaged or cannot be written; any other error comes again
         result = numba.njit(_SIGNATURE, **options)(function)
+        with suppress(OSError, RuntimeError):
+            numba.njit(cache=True)(function).recompile()  # clears the entry, for the next process
     return result
 
 

@@ -27,7 +27,7 @@ _schedule = lru_cache(maxsize=1024)(schedule)
 
 
 def prepare(sweep: Sweep) -> Launch | Decline:
-    dtypes = tuple(each.dtype for each in (*sweep.operands, *sweep.outputs.values()))
+    dtypes = tuple(view.dtype for view in sweep.views)
     if "float16" in dtypes and not converts_float16():
         return Decline("this CPU has no float16 conversions")
 

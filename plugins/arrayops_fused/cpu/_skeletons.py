@@ -70,6 +70,9 @@ def emit(
     builder: Any, kernel: Kernel, layout: Value, addresses: Value, numbers: Value, scratch: Value
 ) -> None:
     """Emit a kernel's body. The word after the addresses counts the tasks that threads claimed."""
+    # The loops are as we want them: unrolled or inlined copies would only slow the compilation.
+    builder.function.attributes.add("optsize")
+    builder.function.attributes.add("noinline")
     _Emitter(builder, kernel, layout, addresses, numbers, scratch).run_tasks()
 
 

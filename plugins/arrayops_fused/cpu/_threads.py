@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -14,8 +15,16 @@ def _start_pool() -> None:
     _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arrayops")
 
 
+holding_off_forks = threading.RLock()
+"""Held while Numba loads or compiles. A child forked then would inherit its locks for ever."""
+
 _start_pool()
 if sys.platform != "win32":
+    os.register_at_fork(
+        before=holding_off_forks.acquire,
+        after_in_parent=holding_off_forks.release,
+        after_in_child=holding_off_forks.release,
+    )
     os.register_at_fork(after_in_child=_start_pool)  # threads do not survive a fork
 
 

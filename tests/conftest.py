@@ -1,0 +1,68 @@
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+from os import environ
+
+import numpy as np
+import pytest
+
+import arrayops as ao
+
+
+@pytest.fixture(params=["portable", "fused-cpu"])
+def implementation(request):
+    if request.param == "fused-cpu" and not find_spec("numba"):
+        pytest.skip("needs Numba")
+    with ao.use(request.param):
+        yield request.param
+
+
+class Library:
+    """Moves values into and out of an array library."""
+
+    def __init__(self, name):
+        self.name = name
+        self.xp = pytest.importorskip(name)
+
+    def array(self, values, dtype="float32"):
+        if self.name == "torch":
+            return self.xp.tensor(np.asarray(values, np.float64)).to(getattr(self.xp, dtype))
+        if dtype == "bfloat16":
+            pytest.importorskip("ml_dtypes")
+        return np.asarray(values, np.float64).astype(dtype)
+
+    def read(self, x):
+        return x.detach().double().numpy() if self.name == "torch" else np.asarray(x, np.float64)
+
+    def dtype(self, x):
+        return str(x.dtype).removeprefix("torch.")
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def library(request):
+    return Library(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in a new interpreter, away from the checkout, and returns what it printed."""
+
+    def run(source, **variables):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(source)],
+            env=environ | {name: str(value) for name, value in variables.items()},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

@@ -1,0 +1,192 @@
+"""What the fused kernels promise beyond conformance: same bits, safe threads, a sound cache."""
+
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import arrayops as ao
+
+pytest.importorskip("numba")
+
+from arrayops._formula import Job, Result
+from arrayops._registry import adapter_for
+from arrayops_fused import _coefficients, _engine
+from arrayops_fused.cpu import _compile, _launch, _threads
+
+LARGE = (512, 1024)  # enough for two threads
+
+
+def same_bits(x, y):
+    assert (x.shape, x.dtype, x.tobytes()) == (y.shape, y.dtype, y.tobytes())
+
+
+def test_it_is_the_default():
+    assert ao.explain(ao.softmax, np.ones(3)).backend == "fused-cpu"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [7, 32, 33, 1000])
+def test_a_row_gets_the_same_bits_in_any_company_and_layout(dtype, length, rng):
+    x, grad = (3 * rng.standard_normal((2, 50, length))).astype(dtype)
+
+    def both(x, grad, axis):
+        y, pullback = ao.vjp(ao.log_softmax, x, axis)
+        return np.stack([y, *pullback(grad)])
+
+    together = both(x, grad, 1)
+    same_bits(both(x[21], grad[21], 0), together[:, 21])
+    same_bits(both(x.T.copy(), grad.T.copy(), 0).mT, together)
+    same_bits(both(x[::-3], grad[::-3], 1), together[:, ::-3])
+
+
+@pytest.mark.parametrize("features", [3, 100])
+def test_a_pair_gets_the_same_bits_in_any_company(features, rng):
+    x, y = rng.standard_normal((2, 40, features), np.float32)
+    matrix = ao.matern(x, y, length_scale=5)
+    same_bits(ao.matern(x[7:8], y, length_scale=5), matrix[7:8])
+    same_bits(ao.matern(x, y, length_scale=5, paired=True), matrix.diagonal())
+
+
+def test_the_thread_count_changes_no_bit(rng, monkeypatch):
+    x, points = rng.standard_normal(LARGE, np.float32), rng.standard_normal((512, 4), np.float32)
+    results = []
+    for count in ("1", "5"):
+        monkeypatch.setenv("OMP_NUM_THREADS", count)
+        pullback = ao.vjp(ao.matern, points, length_scale=2.0, wrt=("x", "length_scale"))[1]
+        results.append([ao.softplus(x), ao.softmax(x, 0), *pullback(x[:, :512])])
+    for first, second in zip(*results, strict=True):
+        same_bits(first, second)
+
+
+def test_the_thread_count_follows_the_library(library, monkeypatch):
+    counts = []
+    monkeypatch.setattr(_launch, "run_together", lambda work, count: counts.append(count))
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(library.xp, "get_num_threads", lambda: 4, raising=False)
+    ao.sigmoid(library.array(np.zeros(LARGE)))
+    assert counts == [{"numpy": 3, "torch": 4}[library.name]]
+
+
+def test_helpers_really_run_beside_the_caller():
+    meeting = _threads.threading.Barrier(2, timeout=30)
+    arrivals = []
+    _threads.run_together(lambda: arrivals.append(meeting.wait()), 2)
+    assert sorted(arrivals) == [0, 1]
+
+
+def test_many_threads_may_call_at_once(rng):
+    inputs = rng.standard_normal((8, *LARGE), np.float32)
+    wanted = [ao.softmax(x) for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        for index, got in enumerate(pool.map(ao.softmax, [*inputs] * 5)):
+            same_bits(got, wanted[index % 8])
+
+
+def test_a_forked_child_works_while_the_parent_computes_and_compiles(python, tmp_path):
+    source = """
+        import multiprocessing, threading, numpy as np, arrayops as ao
+        x = np.zeros((512, 1024), np.float32)
+        ao.sigmoid(x)
+        busy = threading.Thread(target=lambda: [op(x) for op in (ao.softmax, ao.log_softmax) * 50])
+        busy.start()
+
+        def child(_):
+            return ao.explain(ao.selu, x).backend, float(ao.sigmoid(x).mean())
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(set(pool.map_async(child, range(4)).get(120)))
+    """
+    assert python(source, NUMBA_CACHE_DIR=tmp_path) == "{('fused-cpu', 0.5)}"
+
+
+def test_it_works_while_python_shuts_down(python):
+    source = """
+        import atexit, numpy as np, arrayops as ao
+        x = np.zeros((512, 1024), np.float32)
+        ao.sigmoid(x)
+        atexit.register(lambda: print(ao.sigmoid(x).mean()))
+    """
+    assert python(source) == "0.5"
+
+
+def test_new_sizes_and_option_values_compile_nothing():
+    def call(size, number):
+        x = np.ones((size, size + 1), np.float32)
+        ao.softplus(x, beta=number), ao.softmax(x), ao.rbf(x, length_scale=number, amplitude=number)
+
+    call(40, 1)
+    before = _compile._compiled.cache_info().misses
+    for size in range(41, 70):
+        call(size, size / 7)
+    assert _compile._compiled.cache_info().misses == before
+
+
+def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
+    def run(scale):
+        source = f"""
+            import arrayops as ao
+            from arrayops._ops import activations
+            from arrayops_fused.cpu import _compile
+            activations._SELU_SCALE = {scale}
+            emit, compiled = _compile.emit, []
+            _compile.emit = lambda *args: compiled.append(emit(*args))
+            print(ao.selu(1.0), "compiled" if compiled else "loaded")
+        """
+        return python(source, NUMBA_CACHE_DIR=tmp_path / "cache")
+
+    assert [run(2.0), run(2.0), run(3.0)] == ["2.0 compiled", "2.0 loaded", "3.0 compiled"]
+    for path in (tmp_path / "cache").rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:50])
+    assert [run(2.0), run(2.0), run(2.0)] == ["2.0 compiled", "2.0 compiled", "2.0 loaded"]
+
+
+def test_a_cpu_with_no_extensions(python, tmp_path):
+    source = """
+        import numpy as np, arrayops as ao
+        x = np.linspace(-80, 80, 1001)
+        for dtype in ("float32", "float16"):
+            exact = np.logaddexp(0, x.astype(dtype), dtype="float64")
+            got, limits = ao.softplus(x.astype(dtype)), np.finfo(dtype)
+            np.testing.assert_allclose(got, exact, 3 * limits.eps, limits.smallest_subnormal)
+            print(ao.explain(ao.softplus, got).backend)
+    """
+    printed = python(source, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=tmp_path)
+    assert printed.split() == ["fused-cpu", "portable"]
+
+
+def elementary(xp, x):
+    below_zero = xp.nonpositive(-abs(x))
+    general = xp.exp(x), xp.expm1(x), xp.log(x), xp.log1p(x)
+    return *general, xp.exp(below_zero), xp.expm1(below_zero), xp.log1p(xp.exp(below_zero))
+
+
+class ExtendedMath:
+    exp, expm1, log, log1p, nonpositive = np.exp, np.expm1, np.log, np.log1p, np.positive
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_elementary_functions_over_the_whole_range(dtype, rng):
+    if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
+        pytest.skip("needs a wider float")
+    every_size = np.frombuffer(rng.bytes(2**19), dtype)
+    ordinary = [rng.uniform(-reach, reach, 2**16).astype(dtype) for reach in (1, 110, 750)]
+    x = np.concatenate([every_size, *ordinary, np.array([0, 1, -1, np.inf, -np.inf], dtype)])
+    job = Job(elementary, {"x": x}, {}, {}, x.shape, (), dtype, (Result(x.shape, dtype),) * 7)
+    results = _engine.run(_launch.prepare, adapter_for(x), job)
+    with np.errstate(all="ignore"):
+        exacts = elementary(ExtendedMath, x.astype(np.longdouble))
+        for got, exact in zip(results, exacts, strict=True):
+            rounded = exact.astype(dtype)
+            finite = np.isfinite(rounded)
+            np.testing.assert_array_equal(got[~finite], rounded[~finite])
+            ulps = np.max((abs(got - exact) / np.spacing(abs(rounded)))[finite])
+            assert ulps < 2.5
+
+
+def test_the_coefficients_are_what_their_script_prints(capsys):
+    pytest.importorskip("mpmath")
+    runpy.run_path(Path(__file__).parents[1] / "tools" / "fit_coefficients.py")
+    assert capsys.readouterr().out == Path(_coefficients.__file__).read_text("utf-8")
