@@ -1,0 +1,418 @@
+"""What the kit trusts: its two references, its rounding, its judge and the declared bounds."""
+
+import ast
+import math
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from importlib.util import find_spec, resolve_name
+from math import inf, nan
+from pathlib import Path
+from pkgutil import iter_modules
+
+import mpmath
+import numpy as np
+import pytest
+
+import arrayops as ao
+from arrayops._op import OPS, Bounds
+from arrayops.conformance import _reference
+from arrayops.conformance._case import Case, seeded
+from arrayops.conformance._catalogue import SUBJECTS
+from arrayops.conformance._formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from arrayops.conformance._judge import ulps
+from arrayops.conformance._reference.arithmetic import Arithmetic, Multiprecision, floats
+from arrayops.conformance._reference.oracle import Oracle
+from arrayops.conformance._reference.terms import Terms
+
+
+@pytest.fixture(autouse=True)
+def _references_overflow_on_purpose():
+    with np.errstate(all="ignore"):
+        yield
+
+
+# The float64 reference against the mpmath one
+
+
+def thinned(case):
+    """The case with a few of its rows, or of its single numbers, for mpmath to afford."""
+
+    def thin(value):
+        if not isinstance(value, np.ndarray) or value.ndim == 0 or len(value) <= 16:
+            return value
+        if value.ndim > 1:
+            return value[np.linspace(0, len(value) - 1, 2 if value.shape[-1] > 2 else 6, dtype=int)]
+        # A sweep ends with its zeros, infinities and largest numbers.
+        return np.concatenate([value[: -12 : math.ceil(len(value) / 30)], value[-12:]])
+
+    arguments = {name: thin(value) for name, value in case.arguments.items()}
+    return replace(case, arguments=arguments, direction=thin(case.direction))
+
+
+def answers(oracle, case):
+    """Everything that the checks ask of an oracle, by name."""
+    found = {f"value {index}": value for index, value in enumerate(oracle.values)}
+    if case.order >= 1:
+        found |= dict(zip([f"vjp in {name}" for name in case.wrt], oracle.gradients(), strict=True))
+        found[f"jvp along {case.wrt[-1]}"] = oracle.tangent(case.wrt[-1])
+    if case.order >= 2:
+        products = oracle.hessian_products(case.wrt[-1])
+        found |= dict(zip([f"second in {name}" for name in case.wrt], products, strict=True))
+    return found
+
+
+def assert_agree(fast, exact, what):
+    """To a thousandth of a float32 ULP, in the value and in the size that sets its ULP."""
+    size = floats(exact.size)
+    tolerance = FLOAT32.epsilon / 2048 * np.maximum(size, FLOAT32.tiny)
+    for field in ("value", "size"):
+        got, wanted = floats(getattr(fast, field)), floats(getattr(exact, field))
+        is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+        is_close = np.isfinite(wanted) & (np.abs(got - wanted) <= tolerance)
+        wrong = ~(is_same | is_close)
+        assert not wrong.any(), f"{what}: {field} is {got[wrong]}, not {wanted[wrong]}"
+
+
+@pytest.mark.parametrize("op", SUBJECTS)
+def test_the_float64_reference_agrees_with_mpmath(op):
+    subject = SUBJECTS[op]
+    cases = [thinned(case) for case in subject.inputs.hard_cases(FLOAT32, False)]
+    assert cases
+    for case in cases:
+        fast, exact = (
+            answers(Oracle(subject.formula, case, system(FLOAT32.tiny, case.copies)), case)
+            for system in (Arithmetic, Multiprecision)
+        )
+        for what in exact:
+            assert_agree(fast[what], exact[what], f"{case.name}, {what}")
+
+
+# The mpmath reference against definitions from the textbook, differentiated numerically
+
+DIGITS = 40
+exp, log, sqrt = (np.frompyfunc(each, 1, 1) for each in (mpmath.exp, mpmath.log, mpmath.sqrt))
+
+
+def exact(values):
+    return np.asarray(np.frompyfunc(mpmath.mpf, 1, 1)(values), dtype=object)
+
+
+with mpmath.workdps(DIGITS):
+    # The closed forms that make mean 0 and variance 1 a fixed point of selu.
+    TAIL = mpmath.erfc(mpmath.sqrt(0.5)) * mpmath.exp(0.5)
+    SELU_ALPHA = mpmath.sqrt(2 / mpmath.pi) / (1 - TAIL)
+    SQUARES = mpmath.erfc(mpmath.sqrt(2)) * mpmath.exp(2) - 2 * TAIL + 1
+    SELU_SCALE = mpmath.sqrt(2 / (1 + SELU_ALPHA**2 * SQUARES))
+
+
+def softplus(x, beta):
+    return mpmath.log(1 + mpmath.exp(beta * x)) / beta
+
+
+def selu(x):
+    return SELU_SCALE * (x if x > 0 else SELU_ALPHA * (mpmath.exp(x) - 1))
+
+
+def leaky_relu(x, negative_slope):
+    return x if x > 0 else negative_slope * x
+
+
+def entrywise(function):
+    return lambda x, **options: np.frompyfunc(partial(function, **options), 1, 1)(x)
+
+
+def backward(function):
+    def slope(x, **options):
+        return mpmath.diff(partial(function, **options), x)
+
+    return lambda grad, x, **options: grad * entrywise(slope)(x, **options)
+
+
+def softmax(x, axis, where=True):
+    return exp(x) * where / np.sum(exp(x) * where, axis, keepdims=True)
+
+
+def logsumexp(x, axis, b=1, where=True, return_sign=False):
+    return log(abs(np.sum(b * exp(x) * where, axis)))
+
+
+def softmax_backward(grad, y, axis):
+    return y * (grad - np.sum(y * grad, axis, keepdims=True))
+
+
+def log_softmax_backward(grad, y, axis):
+    return grad - exp(y) * np.sum(grad, axis, keepdims=True)
+
+
+def cdist(x, y=None, metric="euclidean", scale=1):
+    squares = np.sum(((x[:, None] - (x if y is None else y)) / scale) ** 2, axis=-1)
+    return sqrt(squares) if metric == "euclidean" else squares
+
+
+def matern(x, y=None, nu=inf, length_scale=1, inverse_length_scale=1, amplitude=1):
+    def correlation(r):
+        if nu == inf:
+            return mpmath.exp(-(r**2) / 2)
+        order, z = mpmath.mpf(nu), mpmath.sqrt(2 * nu) * r
+        if z == 0:
+            return mpmath.mpf(1)
+        return 2 ** (1 - order) / mpmath.gamma(order) * z**order * mpmath.besselk(order, z)
+
+    distances = cdist(x, y, scale=length_scale / inverse_length_scale)
+    return amplitude**2 * entrywise(correlation)(distances)
+
+
+X = [-20.0, -1.5, -0.001, 0.25, 3.0, 20.0]
+GRAD = [0.5, -2.0, 1.25, 3.0, -0.75, 1.0]
+ROWS = {"x": [[0.5, -1.25, 2.0], [-3.0, 12.0, 0.75]], "axis": -1}
+MASKED = ROWS | {"where": [[True, False, True], [True, True, True]]}
+GRAD_ROWS = {"grad": [[0.5, -2.0, 1.25]], "axis": -1}
+POINTS = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25], [-0.5, -0.75]]}
+SCALED = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25]], "length_scale": [0.75, 2.0], "amplitude": [1.5]}
+EQUAL = {"x": [[0.5]], "y": [[0.5]], "inverse_length_scale": [1.25]}
+
+# For each op: its definition, and the arguments to try it on.
+TEXTBOOK = {
+    "softplus": (entrywise(softplus), [{"x": X, "beta": 1.0}, {"x": X, "beta": 0.3}]),
+    "sigmoid": (lambda x: 1 / (1 + exp(-x)), [{"x": X}]),
+    "selu": (entrywise(selu), [{"x": X}]),
+    "leaky_relu": (entrywise(leaky_relu), [{"x": X, "negative_slope": -2.3}]),
+    "safe_sqrt": (lambda x: sqrt(x), [{"x": [0.001, 2.0, 300.0]}]),
+    "softplus_backward": (backward(softplus), [{"grad": GRAD, "x": X, "beta": 0.3}]),
+    "selu_backward": (backward(selu), [{"grad": GRAD, "x": X}]),
+    "leaky_relu_backward": (backward(leaky_relu), [{"grad": GRAD, "x": X, "negative_slope": 0.2}]),
+    "softmax": (softmax, [ROWS, MASKED, ROWS | {"axis": None}]),
+    "log_softmax": (lambda x, axis: log(softmax(x, axis)), [ROWS, ROWS | {"axis": 0}]),
+    "logsumexp": (
+        logsumexp,
+        [
+            ROWS,
+            MASKED | {"b": [0.5, 2.0, 0.0]},
+            ROWS | {"b": [1.0, 2.0, -3.0], "return_sign": True},
+        ],
+    ),
+    "softmax_backward": (softmax_backward, [GRAD_ROWS | {"y": [[0.125, 0.25, 0.6]]}]),
+    "log_softmax_backward": (log_softmax_backward, [GRAD_ROWS | {"y": [[-2.0, -1.5, -0.5]]}]),
+    "cdist": (cdist, [POINTS, POINTS | {"metric": "sqeuclidean"}]),
+    "rbf": (matern, [SCALED, EQUAL, {"x": POINTS["y"]}]),
+    "matern": (
+        matern,
+        [SCALED | {"nu": nu} for nu in (0.5, 1.5, 2.5, inf)]
+        + [EQUAL | {"nu": nu} for nu in (1.5, 2.5)],
+    ),
+}
+
+
+def derivative(definition, arguments, *moves):
+    """The mixed derivative of `definition` along each (argument's name, direction) of `moves`."""
+
+    def moved(*steps):
+        there = dict(arguments)
+        for step, (name, direction) in zip(steps, moves, strict=True):
+            there[name] = there[name] + exact(direction) * step
+        return definition(**there)
+
+    return mpmath.diff(moved, (0,) * len(moves), (1,) * len(moves))
+
+
+def assert_exact(terms, wanted, what):
+    """Far beyond float64: to 25 digits of the terms' sizes."""
+    assert terms.value.shape == np.shape(wanted), what
+    error = abs(exact(terms.value) - wanted)
+    assert np.all(error <= exact(terms.size) * 1e-25 + 1e-35), f"{what}: {terms.value}, {wanted}"
+
+
+@pytest.mark.parametrize("op", SUBJECTS)
+@mpmath.workdps(DIGITS)
+def test_the_mpmath_reference_agrees_with_the_textbook(op):
+    definition, calls = TEXTBOOK[op]
+    for call in calls:
+        arrays = {name: np.array(value) for name, value in call.items() if isinstance(value, list)}
+        check_against_definition(SUBJECTS[op], definition, Case(op, FLOAT64, call | arrays))
+
+
+def check_against_definition(subject, definition, case):
+    oracle = Oracle(subject.formula, case)
+    arguments = case.arguments | {name: exact(case.arguments[name]) for name in case.wrt}
+
+    def pulled_back(**there):
+        return np.sum(definition(**there) * oracle.cotangent)
+
+    def gradient(name, *moves):
+        shape = arguments[name].shape
+        units = np.eye(math.prod(shape)).reshape(-1, *shape)
+        entries = [derivative(pulled_back, arguments, (name, unit), *moves) for unit in units]
+        return np.reshape(entries, shape)
+
+    def tangent(*moves):
+        shape = oracle.cotangent.shape
+        entries = [
+            derivative(lambda index=index, **there: definition(**there)[index], arguments, *moves)
+            for index in np.ndindex(shape)
+        ]
+        return np.reshape(entries, shape)
+
+    assert_exact(oracle.values[0], definition(**arguments), f"value of {case}")
+    for name, terms in zip(case.wrt, oracle.gradients(), strict=True):
+        assert_exact(terms, gradient(name), f"vjp in {name} of {case}")
+        move = (name, oracle.tangent_of(name))
+        assert_exact(oracle.tangent(name), tangent(move), f"jvp along {name} of {case}")
+        for other, product in zip(case.wrt, oracle.hessian_products(name), strict=True):
+            assert_exact(product, gradient(other, move), f"second in {name}, {other} of {case}")
+        second = sum(tangent(move, (other, oracle.second_tangent_of(other))) for other in case.wrt)
+        assert_exact(oracle.second_tangent(name), second, f"second along {name} of {case}")
+
+
+def test_a_periodic_row_stands_for_the_long_one():
+    x = seeded("period").standard_normal((2, 13))
+    short = Case("short", FLOAT32, {"x": FLOAT32.round(x)}, direction=np.cos(x), copies=5)
+    tiled = {"x": short.in_memory(short.arguments["x"])}
+    long = Case("long", FLOAT32, tiled, direction=short.in_memory(short.direction))
+    formula = SUBJECTS["log_softmax"].formula
+    got, wanted = (answers(Oracle(formula, case), case) for case in (short, long))
+    for what, terms in wanted.items():
+        np.testing.assert_allclose(np.tile(got[what].value, 5), terms.value, rtol=1e-11)
+
+
+# Rounding
+
+
+@pytest.mark.parametrize("format", [FLOAT16, BFLOAT16, FLOAT32], ids=lambda format: format.name)
+def test_rounding_is_to_nearest_with_ties_to_even(format):
+    unsigned = np.dtype(f"u{format.dtype.itemsize}")
+    infinity = int(np.array(inf, format.dtype).view(unsigned))
+    # Every pair of neighbours in 16 bits; in float32, an odd stride through them, and the last.
+    bits = np.append(np.arange(0, infinity, 1 if format.is_half else 32_771), infinity - 1)
+    below, above = (floats(each.astype(unsigned).view(format.dtype)) for each in (bits, bits + 1))
+    middle = (below + np.minimum(above, 2.0**format.max_exponent)) / 2
+    # One float64 step from a tie is where a cast by way of float32 goes wrong.
+    for given, wanted in [
+        (below, below),
+        (np.nextafter(middle, 0), below),
+        (middle, np.where(bits % 2 == 0, below, above)),
+        (np.nextafter(middle, inf), above),
+    ]:
+        np.testing.assert_array_equal(floats(format.round(given)), wanted)
+        np.testing.assert_array_equal(floats(format.round(-given)), -wanted)
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_rounding_keeps_special_values(format):
+    smallest = format.tiny * format.epsilon
+    values = np.array([0.0, -0.0, inf, -inf, nan, smallest, format.largest, 1 + format.epsilon])
+    rounded = format.round(values)
+    assert rounded.dtype == format.dtype
+    np.testing.assert_array_equal(floats(rounded), values)
+    assert np.signbit(floats(rounded[:2])).tolist() == [False, True]
+
+
+# The judge
+
+ULP, TINY, LARGEST = 2.0**-23, 2.0**-126, (2 - 2.0**-23) * 2.0**127
+
+
+def judged(system, got, value, size=None, format=FLOAT32, is_gradient=False, **allowances):
+    m = system(format.working.tiny)
+    wanted = Terms(
+        m, m.array([value]), m.array([abs(value) if size is None else size]), **allowances
+    )
+    return ulps(np.array([got]), wanted, format, format.working, is_gradient).item()
+
+
+EXAMPLES = {
+    "exact": (0, 1.5, 1.5, {}),
+    "above": (3, 1 + 3 * ULP, 1.0, {}),
+    "a fraction": (0.25, -1.5, -1.5 - ULP / 4, {}),
+    "the exact value sets the binade": (2, 2.0, 2 - 2 * ULP, {}),
+    "and does from above": (0.5, 2 - ULP, 2.0, {}),
+    "the wrong sign": (2**24, -1.0, 1.0, {}),
+    "subnormal spacing": (3, 8 * TINY * ULP, 5 * TINY * ULP, {}),
+    "a subnormal for 0": (1, TINY * ULP, 0.0, {}),
+    "bfloat16": (1, 1 + 2.0**-7, 1.0, {"format": BFLOAT16}),
+    "float16": (1, 1 + 2.0**-10, 1.0, {"format": FLOAT16}),
+    "float64": (1, 1 + 2.0**-52, 1.0, {"format": FLOAT64}),
+    "both NaN": (0, nan, nan, {}),
+    "NaN for a number": (inf, nan, 1.0, {}),
+    "NaN for an underflow": (inf, nan, TINY / 2, {}),
+    "a number for NaN": (inf, 0.0, nan, {}),
+    "NaN for infinity": (inf, nan, inf, {}),
+    "both infinite": (0, -inf, -inf, {}),
+    "the wrong infinity": (inf, -inf, inf, {}),
+    "the largest for infinity": (inf, LARGEST, inf, {}),
+    "infinity follows the largest": (1, inf, LARGEST, {}),
+    "a true overflow": (0, inf, 2.0**200, {}),
+    "an overflow that saturates": (1, LARGEST, 2.0**200, {}),
+    "1: slack is taken off": (2, 1 + 10 * ULP, 1.0, {"slack": 8}),
+    "1: but not below 0": (0, 1 + 3 * ULP, 1.0, {"slack": 8}),
+    "1: in the working type": (0.75, 1 + 2.0**-7, 1.0, {"slack": 2**14, "format": BFLOAT16}),
+    "1: and hides no NaN": (inf, nan, 1.0, {"slack": 8000}),
+    "2: the terms set the unit": (3, 2.0**-10 + 12 * ULP, 2.0**-10, {"size": 5.0}),
+    "2: which is otherwise small": (12 * 2**10, 2.0**-10 + 12 * ULP, 2.0**-10, {}),
+    "3: a subnormal may be 0": (0, 0.0, TINY / 2, {}),
+    "3: but nothing else": (2**21, TINY / 4, TINY / 2, {}),
+    "3: a normal number may not": (2**23, 0.0, TINY, {}),
+    "3: nor a float16 subnormal": (16, 0.0, 2.0**-20, {"format": FLOAT16}),
+    "3: a gradient may vanish": (0, 0.0, 1.0, {"vanishing": 1, "is_gradient": True}),
+    "3: by its share": (2**22, 0.0, 1.0, {"vanishing": 0.5, "is_gradient": True}),
+    "3: a value may not": (2**23, 0.0, 1.0, {"vanishing": 1}),
+}
+
+
+@pytest.mark.parametrize("system", [Arithmetic, Multiprecision])
+@pytest.mark.parametrize(("error", "got", "value", "options"), EXAMPLES.values(), ids=EXAMPLES)
+def test_the_judge(system, error, got, value, options):
+    assert judged(system, got, value, **options) == error
+
+
+def test_the_judge_sees_beyond_float64():
+    m = Multiprecision(FLOAT64.tiny)
+    tenth = m.array(["0.1"])
+    error = ulps(np.array([0.1]), Terms(m, tenth, tenth), FLOAT64, FLOAT64, False).item()
+    assert error == pytest.approx(float((Fraction(0.1) - Fraction(1, 10)) * 2**56))
+
+
+# Independence and coverage
+
+
+def imports_of(module):
+    """The modules that a module's source imports, in functions too."""
+    spec = find_spec(module)
+    for node in ast.walk(ast.parse(Path(spec.origin).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield resolve_name("." * node.level + (node.module or ""), spec.parent)
+
+
+def test_the_reference_imports_nothing_from_the_ops():
+    pending = [f"{_reference.__name__}.{each.name}" for each in iter_modules(_reference.__path__)]
+    reached = set(pending)
+    while pending:
+        found = set(imports_of(pending.pop())) - reached
+        reached |= found
+        pending += [name for name in found if name.startswith("arrayops.conformance")]
+    assert {"mpmath", "arrayops.conformance._formats"} <= reached
+    ours = {name for name in reached if name.startswith("arrayops")}
+    assert {name for name in ours if not name.startswith("arrayops.conformance.")} == set()
+
+
+def test_every_public_op_has_a_subject():
+    assert SUBJECTS.keys() == OPS.keys()
+    assert all(subject.function is getattr(ao, name) for name, subject in SUBJECTS.items())
+
+
+# The loosest bounds that the library promises. An op may declare tighter ones.
+PROMISED = {
+    "softplus sigmoid selu leaky_relu": Bounds(4, 8, 32, 0.501),
+    "safe_sqrt softplus_backward selu_backward leaky_relu_backward": Bounds(8, 16, 32, 0.501),
+    "softmax log_softmax logsumexp softmax_backward log_softmax_backward": Bounds(8, 16, 64, 0.52),
+    "cdist rbf matern": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
+}
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_no_declared_bound_is_looser_than_promised(op):
+    (promised,) = [bounds for names, bounds in PROMISED.items() if op in names.split()]
+    for field in Bounds._fields:
+        assert getattr(OPS[op].bounds, field) <= getattr(promised, field), field
