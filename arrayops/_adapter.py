@@ -91,6 +91,10 @@ class Adapter:
         """Whether work on these arrays builds a graph. The portable formula then runs, whole."""
         return False
 
+    def mapped_size(self) -> int:
+        """How many arrays each array stands for here, as it does inside a vectorising map."""
+        return 1
+
     def buffer(self, x: Array) -> Buffer | None:
         """The memory of `x`, if a raw kernel may use it unseen by the library.
 
@@ -116,6 +120,18 @@ class Adapter:
         self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array]
     ) -> Sequence[Array]:
         """Return `function(*arrays)`, of which autodiff should save nothing but `arrays`."""
+        return function(*arrays)
+
+    def outside_graph(
+        self,
+        function: Callable[..., Sequence[Array]],
+        arrays: Sequence[Array],
+        results: Sequence[tuple[Shape, str]],
+    ) -> Sequence[Array]:
+        """Return `function(*arrays)`, if possible as one node that the compiler does not read.
+
+        `function` can be pickled. `results` has the shape and dtype of each array that it returns.
+        """
         return function(*arrays)
 
 

@@ -1,16 +1,39 @@
 """A checked call, and the choice of the implementation that serves it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from arrayops._adapter import Adapter, reshape
 from arrayops._formula import Engine
 from arrayops._hooks import Decline, Direction, Implementation, Request
 from arrayops._op import Op
-from arrayops._registry import Backend, offer
+from arrayops._registry import PORTABLE, Backend, offer
 from arrayops._types import Arguments, Array
+
+
+class Verdict(NamedTuple):
+    direction: Direction
+    backend: str
+    refusal: str | None
+    """Why it declined, or None if it ran."""
+
+
+_log: ContextVar[list[Verdict] | None] = ContextVar("arrayops.watching", default=None)
+
+
+@contextmanager
+def watching() -> Iterator[list[Verdict]]:
+    """Collect the verdicts on the calls made in this block, and on their backward passes."""
+    log: list[Verdict] = []
+    token = _log.set(log)
+    try:
+        yield log
+    finally:
+        _log.reset(token)
 
 
 @dataclass(slots=True)
@@ -27,8 +50,7 @@ class Call:
     portable: Engine
     backends: Sequence[Backend]
     """As they were at the forward call. With none, the portable engine runs."""
-    verdicts: dict[str, str | None] | None = None
-    """If given, it is told each backend's reason to decline, and None for the one that ran."""
+    log: list[Verdict] | None = field(default_factory=_log.get)
 
     @classmethod
     def split(
@@ -75,20 +97,22 @@ class Call:
         args: Sequence[Array],
         rest: Arguments,
     ) -> Any:
-        adapter = self.adapter
+        adapter, log = self.adapter, [] if self.log is None else self.log
+        if not self.backends:
+            return formula(self.portable, *args, **rest)
         # A graph or a further derivative can only be made of what the library itself computes.
-        if not self.backends or adapter.is_traced(arrays) or adapter.is_recording(arrays):
+        if adapter.is_traced(arrays) or adapter.is_recording(arrays):
+            log.append(Verdict(direction, PORTABLE, None))
             return formula(self.portable, *args, **rest)
 
         dtypes = tuple([adapter.dtype_name(array) for array in arrays[: len(self.names)]])
         request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
-        verdicts = {} if self.verdicts is None else self.verdicts
         for backend in self.backends:
             answer = offer(backend, request)
             outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
-            if not isinstance(outcome, Decline):
-                verdicts[backend.name] = None
+            refusal = outcome.reason if isinstance(outcome, Decline) else None
+            log.append(Verdict(direction, backend.name, refusal))
+            if refusal is None:
                 return outcome
-            verdicts[backend.name] = outcome.reason
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in verdicts.items())
-        raise RuntimeError(f"{self.op.name}: every implementation declined ({reasons})")
+        refusals = "; ".join(f"{each.backend}: {each.refusal}" for each in log)
+        raise RuntimeError(f"{self.op.name}: every implementation declined ({refusals})")

@@ -64,6 +64,9 @@ class Op:
     constants: tuple[str, ...] = ()
     """The float options that choose among formulas. Any other is an operand."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _op_named, (self.name,)
+
     @cached_property
     def array_names(self) -> tuple[str, ...]:
         return self.data + self.parameters + self.masks
@@ -222,6 +225,10 @@ class _Jvp:
 OPS: dict[str, Op] = {}
 """Every public op, by name."""
 OP_OF_FUNCTION: dict[Callable[..., Any], Op] = {}
+
+
+def _op_named(name: str) -> Op:
+    return OPS[name]
 
 
 def implement(request: Request, engine: Engine) -> Implementation:

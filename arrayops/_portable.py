@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any
 
+from arrayops import _tiles
 from arrayops._adapter import Adapter, cast, device_of
 from arrayops._call import Call
 from arrayops._formula import Job, Result
@@ -16,11 +16,6 @@ from arrayops._types import SMALLEST_NORMAL, Array
 
 priority = -100
 
-# A formula has a dozen temporaries alive at most. Tiles are this many elements, or a sixteenth
-# of the largest array, which keeps them under 32 MB or under twice that array.
-_TILE_SIZE = 2**18
-_TILE_FRACTION = 16
-
 
 @hookimpl
 def arrayops_implementation(request: Request) -> Implementation:
@@ -29,14 +24,9 @@ def arrayops_implementation(request: Request) -> Implementation:
 
 def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
     with adapter.isolated():
-        # Tiles would make a graph grow with the size; a compiler fuses the temporaries away.
-        if not job.is_pairwise or adapter.is_traced(list(job.arrays.values())):
-            return _evaluate(adapter, job)
-        largest = max(math.prod(each.shape) for each in (*job.arrays.values(), *job.results))
-        tile_size = max(_TILE_SIZE, largest // _TILE_FRACTION)
-        if math.prod(job.shape) <= tile_size:
-            return _evaluate(adapter, job)
-        return _evaluate_in_tiles(adapter, job, tile_size)
+        if job.is_pairwise:
+            return _tiles.evaluate_pairs(_evaluate, adapter, job)
+        return _evaluate(adapter, job)
 
 
 def _evaluate(adapter: Adapter, job: Job) -> list[Array]:
@@ -54,46 +44,6 @@ def _evaluate(adapter: Adapter, job: Job) -> list[Array]:
 
 def _axes_to_sum(value: Array, result: Result) -> list[int]:
     return [axis for axis in range(-value.ndim, 0) if result.shape[axis] == 1]
-
-
-def _evaluate_in_tiles(adapter: Adapter, job: Job, tile_size: int) -> Sequence[Array]:
-    """Halve the longest axis outside the row until the job is small enough."""
-    free_axes = [axis for axis in range(-len(job.shape), 0) if axis not in job.axes]
-    axis = max(free_axes, key=job.shape.__getitem__, default=None)
-    if axis is None or job.shape[axis] == 1 or math.prod(job.shape) <= tile_size:
-        tile = partial(_evaluate_tile, adapter, job._replace(arrays=dict.fromkeys(job.arrays)))
-        return adapter.checkpoint(tile, list(job.arrays.values()))
-
-    size = job.shape[axis]
-    firsts = _evaluate_in_tiles(adapter, _section(job, axis, 0, size // 2), tile_size)
-    seconds = _evaluate_in_tiles(adapter, _section(job, axis, size // 2, size), tile_size)
-    return [
-        cast(adapter, first + second, result.dtype)
-        if result.shape[axis] == 1
-        else adapter.namespace.concat([first, second], axis=axis)
-        for first, second, result in zip(firsts, seconds, job.results, strict=True)
-    ]
-
-
-def _evaluate_tile(adapter: Adapter, job: Job, *arrays: Array) -> list[Array]:
-    with adapter.isolated():  # autodiff may run this again later
-        return _evaluate(adapter, job._replace(arrays=dict(zip(job.arrays, arrays, strict=True))))
-
-
-def _section(job: Job, axis: int, start: int, stop: int) -> Job:
-    def shortened(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[:axis], stop - start, *shape[len(shape) + axis + 1 :])
-
-    index = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
-    return job._replace(
-        arrays={name: x if x.shape[axis] == 1 else x[index] for name, x in job.arrays.items()},
-        shape=shortened(job.shape),
-        results=tuple(
-            # A sum over sections is rounded only when it is complete.
-            Result(shape, job.dtype) if shape[axis] == 1 else Result(shortened(shape), dtype)
-            for shape, dtype in job.results
-        ),
-    )
 
 
 class _LibraryMath:

@@ -41,7 +41,7 @@ def test_numpy(shapes, implementation, rng):
     assert peak - kept < limit(x, y, results[0])
 
 
-@pytest.mark.parametrize("path", ["backward", "func.grad", "create_graph", "jvp"])
+@pytest.mark.parametrize("path", ["backward", "func.grad", "create_graph", "jvp", "vmap"])
 def test_torch(path):
     torch = pytest.importorskip("torch")
     from torch.utils._python_dispatch import TorchDispatchMode
@@ -65,6 +65,8 @@ def test_torch(path):
     with Meter() as meter:
         if path == "func.grad":
             torch.func.grad(loss)(x)
+        elif path == "vmap":
+            torch.vmap(torch.func.grad(loss))(x.detach().reshape(25, 100, 24))
         elif path == "jvp":
             torch.func.jvp(loss, (x,), (x,))
         else:

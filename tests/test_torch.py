@@ -2,12 +2,13 @@
 
 import copy
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops import _portable
+from arrayops import _tiles
 
 torch = pytest.importorskip("torch")
 
@@ -90,7 +91,7 @@ def test_every_nesting_gives_one_hessian(call):
 @pytest.mark.parametrize("check", [check_against_differences, check_hessians])
 @pytest.mark.parametrize("call", ["cdist", "matern"], indirect=True)
 def test_tiles_are_differentiable_too(call, check, monkeypatch):
-    monkeypatch.setattr(_portable, "_TILE_SIZE", 12)
+    monkeypatch.setattr(_tiles, "_TILE_SIZE", 12)
     with ao.use("portable"):
         check(*call)
 
@@ -125,6 +126,28 @@ def test_compile(call):
     function, args = call
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     assert_close(value_and_gradients(compiled, args), value_and_gradients(function, args))
+
+
+def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
+    def loss(x, scale):
+        return ao.matern(x, length_scale=scale).square().sum()
+
+    def check(compiled, function):
+        with torch.profiler.profile() as profile:
+            got = compiled(*args)
+        assert_close(got, function(*args))
+        return any(event.name == "arrayops::opaque" for event in profile.events())
+
+    monkeypatch.setattr(_tiles, "_TILE_SIZE", 12)
+    x, scale = torch.linspace(0, 3, 15).reshape(5, 3), torch.tensor([1.0, 2, 3])
+    args = x.double().requires_grad_(), scale.double().requires_grad_()
+    compile = partial(torch.compile, fullgraph=True, backend="aot_eager")
+    assert check(compile(grad(loss, (0, 1))), grad(loss, (0, 1)))
+    assert check(
+        lambda *args: value_and_gradients(compile(loss, dynamic=True), args),
+        lambda *args: value_and_gradients(loss, args),
+    )
+    check(compile(hessian(loss)), hessian(loss))
 
 
 def test_compile_from_a_cold_start_with_inductor(python):
@@ -230,7 +253,7 @@ def test_meta_tensors(call):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_autocast_changes_nothing(call, dtype, monkeypatch):
-    monkeypatch.setattr(_portable, "_TILE_SIZE", 12)
+    monkeypatch.setattr(_tiles, "_TILE_SIZE", 12)
     function, args = call[0], [arg.to(dtype) for arg in call[1]]
     with ao.use("portable"):
         wanted = value_and_gradients(function, args)

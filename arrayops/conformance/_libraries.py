@@ -38,6 +38,8 @@ class Library:
 
     def __init__(self, name: str) -> None:
         self.xp = importlib.import_module(name)
+        if not hasattr(self.xp, "asarray"):
+            raise ValueError(f"{name!r} is no array namespace; name the module that has asarray")
 
     def wrap(self, values: Array) -> Native:
         """An array with the values, dtype and strides of ``values``. It may share their memory."""

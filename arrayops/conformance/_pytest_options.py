@@ -40,6 +40,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("task", metafunc.config.stash[_TASKS], ids=str)
 
 
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """A run that checked nothing is no pass."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and reporter.getreports("skipped") and not reporter.getreports("passed"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     answered = Counter(
         str(value)

@@ -10,6 +10,8 @@ from typing import Literal
 import numpy as np
 
 import arrayops as ao
+from arrayops._call import watching
+from arrayops._registry import PORTABLE
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import SUBJECTS, Subject
 from arrayops.conformance._checks import accuracy, edges, leaks, mutation, second_order
@@ -72,7 +74,7 @@ class Task:
 class Result:
     checked: int = 0
     declined: int = 0
-    """Cases that another implementation would have run. They count for nothing."""
+    """Cases that other implementations ran. They count for nothing."""
     ran: set[str] = field(default_factory=set)
     """Who answered the cases that were checked, such as "value: fused-cpu"."""
     failures: list[str] = field(default_factory=list)
@@ -89,8 +91,6 @@ class Check:
     examine: Callable[[Trial], None]
     cases: Callable[[Task], Iterable[Case]]
     applies: Callable[[Task], bool] = lambda task: True
-    differentiates: bool = True
-    """Whether it also tests an implementation that gives only the vjp."""
 
 
 def _hard_cases(order: int) -> Callable[[Task], Iterable[Case]]:
@@ -106,19 +106,27 @@ def _samples(task: Task) -> Iterable[Case]:
 
 
 CHECKS = {
-    "values": Check(accuracy.values, _hard_cases(0), differentiates=False),
+    "values": Check(accuracy.values, _hard_cases(0)),
     "gradients": Check(accuracy.gradients, _hard_cases(1)),
     "second_order": Check(
         second_order.second_order,
         _hard_cases(2),
-        applies=lambda task: task.library.autodiff is not None and not task.format.is_half,
+        # Second derivatives come from the portable formula, whoever gives the first.
+        applies=lambda task: (
+            task.library.autodiff is not None
+            and not task.format.is_half
+            and task.target.implementation in (None, PORTABLE)
+        ),
     ),
     "half_precision": Check(
         accuracy.values_and_gradients,
         lambda task: task.subject.inputs.exhaustive_cases(task.format),
         applies=lambda task: task.format.is_half,
     ),
-    "mutation": Check(mutation.mutation, _samples),
+    "mutation": Check(
+        mutation.mutation,
+        lambda task: [*_samples(task), layouts.sliced_case(task.subject, task.format)],
+    ),
     "leaks": Check(leaks.leaks, _samples),
     "edges": Check(edges.edges, lambda task: edges_of(task.op, task.format)),
     "dtypes": Check(
@@ -146,28 +154,29 @@ def run(task: Task) -> Result:
     check, result, name = CHECKS[task.check], Result(), task.target.implementation
     for case in check.cases(task):
         trial = Trial(task.library, task.subject, case, task.full)
-        with task.target.preferred():
-            try:
-                _run_case(check, trial, name, result)
-            except Failure as failure:
-                result.failures.append(f"{case.name}: {failure}")
-            except Exception:
-                result.failures.append(
-                    f"{case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
-                )
+        with task.target.preferred(), watching() as log:
+            failure = _failure_of(check, trial)
+        answers = {(each.direction, each.backend) for each in log if each.refusal is None}
+        names = {backend for _, backend in answers}
+        # A failure counts whoever answered: a backend may do harm and then decline.
+        if failure is None and name is not None and name not in names:
+            refusals = [each.refusal for each in log if each.backend == name]
+            result.declined += 1
+            result.skip_reason = f"{' and '.join(sorted(names))} ran instead of {name}"
+            result.skip_reason += f": {refusals[0]}" if refusals else ""
+            continue
+        result.checked += 1
+        result.ran |= {f"{direction}: {backend}" for direction, backend in answers}
         result.errors += trial.errors
+        result.failures += [failure] if failure else []
     return result
 
 
-def _run_case(check: Check, trial: Trial, implementation: str | None, result: Result) -> None:
-    # Finding out who answers runs the op, so it gets arrays of its own to spoil.
-    backends = {"value": trial.call().value_backend()}
-    if check.differentiates and trial.case.wrt:
-        backends["vjp"] = trial.call().vjp_backend()
-    if implementation is not None and implementation not in backends.values():
-        result.declined += 1
-        result.skip_reason = f"{backends['value']} would run instead of {implementation}"
-        return
-    result.checked += 1
-    result.ran |= {f"{direction}: {name}" for direction, name in backends.items()}
-    check.examine(trial)
+def _failure_of(check: Check, trial: Trial) -> str | None:
+    try:
+        check.examine(trial)
+    except Failure as failure:
+        return f"{trial.case.name}: {failure}"
+    except Exception:
+        return f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
+    return None

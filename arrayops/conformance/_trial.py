@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayops as ao
-from arrayops._explain import vjp_backend
 from arrayops._op import OPS
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import Subject
@@ -62,12 +61,6 @@ class Call:
             return ao.jvp(self._subject.function, data, (tangent,), wrt=(name,), **options)
 
         return _as_tuple(self._apply(jvp)[1])[0]
-
-    def value_backend(self) -> str:
-        return str(self._apply(ao.explain, self._subject.function).backend)
-
-    def vjp_backend(self) -> str:
-        return str(self._apply(vjp_backend, self._subject.function))
 
     def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
         options = self._arguments | replaced

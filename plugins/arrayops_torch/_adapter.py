@@ -12,6 +12,7 @@ from torch import Tensor
 from arrayops.plugin import Adapter, Buffer, Differentiable
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
+from arrayops_torch._opaque import call_opaque
 
 
 class TorchAdapter(Adapter):
@@ -42,6 +43,9 @@ class TorchAdapter(Adapter):
     def is_traced(self, arrays: Sequence[Tensor]) -> bool:
         return torch.compiler.is_compiling() or _internals.is_making_graph() or _needs_formula()
 
+    def mapped_size(self) -> int:
+        return max(_internals.vmap_size(), 1)
+
     def buffer(self, x: Tensor) -> Buffer | None:
         if not _internals.is_plain(x):
             return None
@@ -69,6 +73,22 @@ class TorchAdapter(Adapter):
         self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Tensor]
     ) -> Sequence[Tensor]:
         return checkpoint(function, *arrays) if self.is_recording(arrays) else function(*arrays)
+
+    def outside_graph(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        arrays: Sequence[Tensor],
+        results: Sequence[tuple[tuple[int, ...], str]],
+    ) -> Sequence[Tensor]:
+        if not torch.compiler.is_compiling() or _needs_formula():
+            return function(*arrays)
+
+        def call(*tensors: Tensor) -> Sequence[Tensor]:
+            if self.is_recording(tensors):  # the node has no derivative or batching rule
+                return function(*tensors)
+            return call_opaque(function, tensors, results)
+
+        return self.checkpoint(call, arrays)
 
 
 def _needs_formula() -> bool:

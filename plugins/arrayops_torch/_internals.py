@@ -1,5 +1,6 @@
 """Every private name of torch that we use. It has no public way to ask these things."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -20,6 +21,15 @@ def is_functionalized() -> bool:
     return is_transformed() and any(
         layer.key() == _functorch.TransformType.Functionalize
         for layer in _functorch.get_interpreter_stack()
+    )
+
+
+def vmap_size() -> int:
+    """The product of the batch sizes of every vmap that we are inside."""
+    return math.prod(
+        _functorch.CVmapInterpreterPtr(layer).batchSize()
+        for layer in _functorch.get_interpreter_stack() or ()
+        if layer.key() == _functorch.TransformType.Vmap
     )
 
 

@@ -49,8 +49,13 @@ def test_an_implementation_that_does_not_run_is_skipped(kit):
     backends = ["--backend", "numpy:fused-cpu", "--backend", "numpy:portable"]
     done = kit(*backends, "-k", ONE_CHECK, "-rs", ARRAYOPS_DISABLE="fused-cpu")
     assert outcomes(done) == {"passed": 1, "skipped": 1}, done.stdout
-    assert "numpy:fused-cpu: portable would run instead of fused-cpu" in done.stdout
+    assert "numpy:fused-cpu: portable ran instead of fused-cpu" in done.stdout
     assert "checks of numpy:fused-cpu" not in done.stdout
+
+
+def test_a_run_that_checked_nothing_fails(kit):
+    done = kit("--backend", "numpy:fused-cpu", "-k", ONE_CHECK, ARRAYOPS_DISABLE="fused-cpu")
+    assert (outcomes(done), done.returncode) == ({"skipped": 1}, pytest.ExitCode.TESTS_FAILED)
 
 
 def test_an_installed_backend_that_is_wrong_fails(kit, tmp_path):
@@ -71,8 +76,8 @@ def test_an_installed_backend_that_is_wrong_fails(kit, tmp_path):
     assert "got 0.5, wanted" in done.stdout
 
 
-@pytest.mark.parametrize("backend", ["nonesuch", "nonesuch:portable", "numpy:nonesuch"])
+@pytest.mark.parametrize("backend", ["nonesuch", "nonesuch:portable", "numpy:nonesuch", "os"])
 def test_an_unknown_name_is_a_usage_error(kit, backend):
     done = kit("--backend", backend, "-k", ONE_CHECK)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR, done.stdout
-    assert re.search(r"--backend: .*'nonesuch'", done.stdout), done.stdout
+    assert re.search(r"--backend: .*'(nonesuch|os)'", done.stdout), done.stdout

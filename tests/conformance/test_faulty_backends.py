@@ -101,6 +101,16 @@ def test_a_kept_input_is_caught_by_leaks(keep, library):
     assert_caught(result, "after the op, still in memory: x")
 
 
+def test_a_kept_copy_is_caught_by_leaks():
+    assert_caught(examine(softplus_with_registry(np.copy), "leaks"), "more bytes are in use")
+
+
+def test_a_cache_that_keeps_the_first_array_of_a_shape_is_caught_by_leaks():
+    cache = {}
+    plugin = softplus_with_registry(lambda x: cache.setdefault(x.shape, x))
+    assert_caught(examine(plugin, "leaks"), "after the op, still in memory: x")
+
+
 def test_a_registry_that_holds_no_array_passes_leaks(library):
     plugin = softplus_with_registry(stateless_gradient)
     assert_passed(examine(plugin, "leaks", library=library.name))
@@ -232,6 +242,22 @@ def itself(x):
 def test_an_overwritten_argument_is_caught_by_mutation(op, direction, cause):
     assert_caught(examine(softmax_with_workspace(op, direction, itself), "mutation"), cause)
     assert_passed(examine(softmax_with_workspace(op, direction, np.copy), "mutation"))
+
+
+@pytest.mark.parametrize(
+    "is_spoiled", [lambda x: x.size > 10_000, lambda x: not x.flags.forc], ids=["large", "strided"]
+)
+def test_an_argument_overwritten_on_one_path_is_caught_by_mutation(is_spoiled):
+    plugin = softmax_with_workspace("softmax", "value", lambda x: x if is_spoiled(x) else x.copy())
+    assert_caught(examine(plugin, "mutation"), "the op wrote to x")
+
+
+def test_a_backend_that_writes_and_then_declines_is_caught_by_mutation():
+    def sigmoid(x):
+        x[...] = 0
+        return ao.Decline("too late")
+
+    assert_caught(examine(Plugin("sigmoid", value=sigmoid), "mutation"), "the op wrote to x")
 
 
 @pytest.mark.parametrize("check", ["values", "leaks"])
@@ -366,7 +392,7 @@ class DecliningPlugin:
 def test_a_backend_that_declines_everything_is_skipped(answer, check):
     result = examine(DecliningPlugin(answer), check, "float16")
     assert (result.status, result.checked, result.ran) == ("skipped", 0, set())
-    assert result.skip_reason == f"portable would run instead of {NAME}"
+    assert result.skip_reason.startswith(f"portable ran instead of {NAME}: ")
 
 
 def test_declined_cases_are_counted_apart():
@@ -375,8 +401,15 @@ def test_declined_cases_are_counted_apart():
 
     result = examine(Plugin("softmax", value=softmax), "leaks")
     assert_passed(result)
-    assert (result.checked, result.declined) == (1, 2)
-    assert result.ran == {f"value: {NAME}", "vjp: portable"}
+    assert (result.checked, result.declined) == (1, 3)
+    assert result.ran == {f"value: {NAME}", "value: portable", "vjp: portable"}  # it delegates
+
+
+def test_a_backend_is_credited_only_with_the_calls_that_it_answered():
+    def vjp(cotangent, grad, x, *, wrt, beta):
+        return (x * 0 + 123,) if wrt == ("grad",) else ao.Decline("only in grad")
+
+    assert examine(Plugin("softplus_backward", vjp=vjp), "gradients").status == "skipped"
 
 
 def test_a_backend_that_gives_only_gradients_is_skipped_by_values():

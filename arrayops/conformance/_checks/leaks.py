@@ -1,10 +1,13 @@
 """Nothing is kept: what the caller drops is freed at once, with no help from the collector."""
 
 import gc
+import tracemalloc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from arrayops.conformance._libraries import Native
+from arrayops.conformance._reference.arithmetic import PERIOD
 from arrayops.conformance._trial import Call, Failure, Trial
 
 Use = Callable[[Trial, Call], dict[str, Native]]
@@ -16,18 +19,40 @@ def leaks(trial: Trial) -> None:
     if trial.library.autodiff:
         uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
     for step, use in uses.items():
+        first = _use_and_drop(trial, use)
         # Compilers and lazy imports leave cycles of frames behind, but only on a first call.
-        use(trial, trial.call())
-        if kept := _survivors(trial, use):
+        if _alive(first):
+            gc.collect()
+        with _collector_off():
+            kept = _alive(first + _use_and_drop(trial, use))
+        if kept:
             raise Failure(f"after {step}, still in memory: {', '.join(kept)}")
+    if trial.case.copies > 1:
+        _no_copy_is_kept(trial)
 
 
-def _survivors(trial: Trial, use: Use) -> list[str]:
+def _no_copy_is_kept(trial: Trial) -> None:
+    """No weak reference sees a copy. This sees one in memory that Python traces, as NumPy's is."""
+    tracemalloc.start()
+    try:
+        _use_and_drop(trial, _vjp)
+        growth, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    if growth > 2 * trial.case.copies * PERIOD:  # the fewest bytes that a large array has
+        raise Failure(f"after vjp, {growth} more bytes are in use")
+
+
+def _alive(references: list[tuple[str, weakref.ref[object]]]) -> list[str]:
+    return sorted({name for name, reference in references if reference() is not None})
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        references = _use_and_drop(trial, use)
-        return sorted({name for name, reference in references if reference() is not None})
+        yield
     finally:
         if was_enabled:
             gc.enable()

@@ -75,7 +75,7 @@ class _Watch:
 
 def _out_apart(trial: Trial) -> None:
     """Into every other slot of a buffer, whose remaining slots must keep their bytes."""
-    call, x = trial.call(), trial.case.arguments["x"]
+    call, x = trial.call(), trial.case.in_memory(trial.case.arguments["x"])
     buffer = trial.library.wrap(np.full((*x.shape, 2), 7, x.dtype))
     watch = _Watch(trial.library, call.arrays | {"the gaps in out": buffer[..., 1]})
     _write(trial, "a strided out", call.arrays["x"], buffer[..., 0])
@@ -85,8 +85,8 @@ def _out_apart(trial: Trial) -> None:
 
 
 def _out_overlapping(trial: Trial) -> None:
-    x, library = trial.case.arguments["x"], trial.library
-    same = trial.wrap(x)
+    x, library = trial.case.in_memory(trial.case.arguments["x"]), trial.library
+    same = trial.wrap(trial.case.arguments["x"])
     _write(trial, "out=x", same, same)
     # A loop in either direction would overwrite entries of one of these before reading them.
     buffer = library.wrap(np.concatenate([x, x[:1]]))

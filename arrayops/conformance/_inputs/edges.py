@@ -140,7 +140,7 @@ def _log_softmax(edge: MakeEdge, format: Format) -> Iterator[Edge]:
 
 def _logsumexp(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     signed = {"return_sign": True}
-    for name, arguments in (_DEAD_ROWS | {"empty": {"x": []}}).items():
+    for name, arguments in dict(_DEAD_ROWS, empty={"x": []}).items():
         yield edge(name, arguments | signed, value=-inf, sign=0, **_ZERO)
     halves = [0.5, 0, 0.5, 0]
     yield edge("masked slots", _HIDDEN, value=3 + LOG2, gradients={"x": [*halves, 0]}, tangent=1)

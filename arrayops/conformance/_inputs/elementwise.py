@@ -8,7 +8,8 @@ import numpy as np
 
 from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._formats import Array, Format
-from arrayops.conformance._inputs.family import budget, underflow_point, whole_range
+from arrayops.conformance._inputs.family import LARGE_COPIES, budget, underflow_point, whole_range
+from arrayops.conformance._reference.arithmetic import PERIOD
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Elementwise:
         yield self._case("sample", format, x, self.variants[-1])
         # Some activations are the identity here, which tempts them to hand back their input.
         yield self._case("positive sample", format, 50 + x[0], self.variants[0])
+        x = seeded("large sample").standard_normal((2, PERIOD))
+        yield replace(self._case("large sample", format, x, self.variants[0]), copies=LARGE_COPIES)
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         for shape in [(), (1,), (0,), (2, 0, 3)]:

@@ -11,6 +11,8 @@ from arrayops.conformance._formats import FLOAT64, Array, Format
 
 Shape = int | tuple[int, ...]
 
+LARGE_COPIES = 6_000
+
 
 class Family(Protocol):
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
@@ -20,7 +22,10 @@ class Family(Protocol):
         """Calls that between them take every value of a 16-bit format."""
 
     def samples(self, format: Format) -> Iterator[Case]:
-        """Small ordinary calls. The first gives an array for every parameter that takes one."""
+        """Ordinary calls. The first gives an array for every parameter that takes one.
+
+        The last is large enough for a backend to share it among threads; the others are small.
+        """
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         """Empty and 0-d arrays."""

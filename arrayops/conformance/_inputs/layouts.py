@@ -20,6 +20,10 @@ def cases(library: Library, subject: Subject, format: Format) -> Iterator[Case]:
                 yield replace(case.varied(name), layout=layout)
 
 
+def sliced_case(subject: Subject, format: Format) -> Case:
+    return replace(next(subject.inputs.samples(format)).varied("sliced"), layout=_sliced)
+
+
 def read_only(values: Array) -> Array:
     frozen = values.copy()
     frozen.flags.writeable = False

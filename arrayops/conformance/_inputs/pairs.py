@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._formats import FLOAT64, Array, Format
-from arrayops.conformance._inputs.family import budget, underflow_point
+from arrayops.conformance._inputs.family import LARGE_COPIES, budget, underflow_point
 from arrayops.conformance._reference.arithmetic import PERIOD
 
 
@@ -38,6 +38,8 @@ class Distances:
         x, y = _points("sample", (2, 3, 2), (2, 4, 2))
         yield _case("sample", format, x, y, **self.variants[0])
         yield _case("sample without y", format, x[0], **self.variants[-1])
+        large = _case("large sample", format, *_points("large", (1, 2), (PERIOD, 2)))
+        yield replace(large.with_options(self.variants[0]), copies=LARGE_COPIES)
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         for shapes in [((0, 2), (3, 2)), ((3, 2), (0, 2)), ((2, 0), (3, 0)), ((0, 2, 1), (3, 1))]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._formats import FLOAT64, Array, Format
-from arrayops.conformance._inputs.family import budget, underflow_point, whole_range
+from arrayops.conformance._inputs.family import LARGE_COPIES, budget, underflow_point, whole_range
 from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic
 from arrayops.conformance._reference.autodiff import given
 from arrayops.conformance._reference.oracle import Formula
@@ -36,6 +36,8 @@ class Rows:
         yield _case("sample", format, x[0])
         # Here logsumexp is the identity, which tempts it to hand back its input.
         yield _case("rows of one", format, x[0, :, :1])
+        x = random.standard_normal((2, PERIOD))
+        yield replace(_case("large sample", format, x), copies=LARGE_COPIES)
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         yield _case("0-d", format, np.array(0.75), axis=None)

@@ -1,0 +1,116 @@
+"""Keeps a portable pairwise job within its memory limit, by evaluating it a tile at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from arrayops._adapter import Adapter, cast
+from arrayops._formula import Job, Result
+from arrayops._registry import adapter_for
+from arrayops._shapes import broadcast
+from arrayops._types import Array, Shape
+
+Evaluate: TypeAlias = Callable[[Adapter, Job], Sequence[Array]]
+"""Evaluates a job whole."""
+
+# A formula has a dozen temporaries alive at most. Tiles are this many elements, or a sixteenth
+# of the largest array, which keeps them under 32 MB or under twice that array.
+_TILE_SIZE = 2**18
+_TILE_FRACTION = 16
+
+
+def evaluate_pairs(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[Array]:
+    arrays = list(job.arrays.values())
+    if not (adapter.is_traced(arrays) and _would_store_terms(adapter, job)):
+        return _tiled_unless_traced(evaluate, adapter, job)
+    # Sizes may be symbols here, so the job travels without them.
+    results = [
+        Result(tuple(0 if n == 1 else 1 for n in shape), dtype) for shape, dtype in job.results
+    ]
+    bare = job._replace(arrays=dict.fromkeys(job.arrays), shape=(), results=tuple(results))
+    return adapter.outside_graph(partial(_evaluate_bare, evaluate, bare), arrays, job.results)
+
+
+def _would_store_terms(adapter: Adapter, job: Job) -> bool:
+    """A compiler fuses a sum over features with its terms, but not several sums over points."""
+    if all(isinstance(size, int) for size in job.shape) and _is_one_tile(adapter, job):
+        return False
+    return any(
+        result.shape[axis] == 1 and job.shape[axis] != 1
+        for result in job.results
+        for axis in _free_axes(job)
+    )
+
+
+def _evaluate_bare(evaluate: Evaluate, job: Job, *arrays: Array) -> Sequence[Array]:
+    named = dict(zip(job.arrays, arrays, strict=True))
+    shape = broadcast({name: array.shape for name, array in named.items()})
+    results = tuple(
+        Result(tuple(n if spans else 1 for n, spans in zip(shape, mask, strict=True)), dtype)
+        for mask, dtype in job.results
+    )
+    job = job._replace(arrays=named, shape=shape, results=results)
+    return _tiled_unless_traced(evaluate, adapter_for(arrays[0]), job)
+
+
+def _tiled_unless_traced(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[Array]:
+    # Tiles would make a graph grow with the size.
+    if adapter.is_traced(list(job.arrays.values())) or _is_one_tile(adapter, job):
+        return evaluate(adapter, job)
+    return _in_tiles(evaluate, adapter, job, _tile_size(adapter, job))
+
+
+def _tile_size(adapter: Adapter, job: Job) -> int:
+    largest = max(math.prod(each.shape) for each in (*job.arrays.values(), *job.results))
+    return max(_TILE_SIZE // adapter.mapped_size(), largest // _TILE_FRACTION)
+
+
+def _is_one_tile(adapter: Adapter, job: Job) -> bool:
+    return math.prod(job.shape) <= _tile_size(adapter, job)
+
+
+def _free_axes(job: Job) -> list[int]:
+    return [axis for axis in range(-len(job.shape), 0) if axis not in job.axes]
+
+
+def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, tile_size: int) -> Sequence[Array]:
+    """Halve the longest axis outside the row until the job is small enough."""
+    axis = max(_free_axes(job), key=job.shape.__getitem__, default=None)
+    if axis is None or job.shape[axis] == 1 or math.prod(job.shape) <= tile_size:
+        bare = job._replace(arrays=dict.fromkeys(job.arrays))
+        tile = partial(_evaluate_tile, evaluate, adapter, bare)
+        return adapter.checkpoint(tile, list(job.arrays.values()))
+
+    size = job.shape[axis]
+    firsts = _in_tiles(evaluate, adapter, _section(job, axis, 0, size // 2), tile_size)
+    seconds = _in_tiles(evaluate, adapter, _section(job, axis, size // 2, size), tile_size)
+    return [
+        cast(adapter, first + second, result.dtype)
+        if result.shape[axis] == 1
+        else adapter.namespace.concat([first, second], axis=axis)
+        for first, second, result in zip(firsts, seconds, job.results, strict=True)
+    ]
+
+
+def _evaluate_tile(
+    evaluate: Evaluate, adapter: Adapter, job: Job, *arrays: Array
+) -> Sequence[Array]:
+    with adapter.isolated():  # autodiff may run this again later
+        return evaluate(adapter, job._replace(arrays=dict(zip(job.arrays, arrays, strict=True))))
+
+
+def _section(job: Job, axis: int, start: int, stop: int) -> Job:
+    def shortened(shape: Shape) -> Shape:
+        return (*shape[:axis], stop - start, *shape[len(shape) + axis + 1 :])
+
+    index = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
+    return job._replace(
+        arrays={name: x if x.shape[axis] == 1 else x[index] for name, x in job.arrays.items()},
+        shape=shortened(job.shape),
+        results=tuple(
+            # A sum over sections is rounded only when it is complete.
+            Result(shape, job.dtype) if shape[axis] == 1 else Result(shortened(shape), dtype)
+            for shape, dtype in job.results
+        ),
+    )
