@@ -1,6 +1,8 @@
 """What the fused kernels promise beyond conformance: same bits, safe threads, a sound cache."""
 
+import ctypes
 import runpy
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,7 +65,7 @@ def test_the_thread_count_changes_no_bit(rng, monkeypatch):
 
 def test_the_thread_count_follows_the_library(library, monkeypatch):
     counts = []
-    monkeypatch.setattr(_launch, "run_together", lambda work, count: counts.append(count))
+    monkeypatch.setattr(_launch, "run_together", lambda count, *call: counts.append(count))
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(library.xp, "get_num_threads", lambda: 4, raising=False)
     ao.sigmoid(library.array(np.zeros(LARGE)))
@@ -71,10 +73,15 @@ def test_the_thread_count_follows_the_library(library, monkeypatch):
 
 
 def test_helpers_really_run_beside_the_caller():
-    meeting = _threads.threading.Barrier(2, timeout=30)
-    arrivals = []
-    _threads.run_together(lambda: arrivals.append(meeting.wait()), 2)
-    assert sorted(arrivals) == [0, 1]
+    meeting, arrivals = threading.Barrier(2, timeout=30), []
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+    def kernel(layout, addresses, numbers, scratch):
+        meeting.wait()
+        arrivals.append(scratch)
+
+    _threads.run_together(2, ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 0, 1000, 64)
+    assert sorted(arrivals) == [1000, 1064]
 
 
 def test_many_threads_may_call_at_once(rng):

@@ -16,7 +16,7 @@ def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
     if request.device != "cpu":
         return Decline(f"it runs on the device cpu, not on {request.device}")
     from arrayops_fused._engine import run
-    from arrayops_fused.cpu._threads import holding_off_forks
+    from arrayops_fused.cpu._forks import holding_off_forks
 
     with holding_off_forks:
         try:

@@ -3,55 +3,64 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from arrayops_fused.cpu._forks import holding_off_forks
 from arrayops_fused.cpu._skeletons import Kernel, emit
-from arrayops_fused.cpu._threads import holding_off_forks
 
-Compiled: TypeAlias = Callable[[int, int, int, int], None]
-"""Takes the addresses of the layout, the arrays' addresses, the numbers and scratch memory."""
-
-_SIGNATURE = numba.void(numba.int64, numba.int64, numba.int64, numba.int64)
-
-_body: Compiled
+_body: Callable[[int, int, int, int], None]
 
 
 def _template(layout: int, addresses: int, numbers: int, scratch: int) -> None:
     _body(layout, addresses, numbers, scratch)  # noqa: F821  (each kernel binds its own)
 
 
-def compiled(kernel: Kernel) -> Compiled:
+def compiled(kernel: Kernel) -> Any:
+    """A C function of four addresses: the layout, the arrays' addresses, the numbers, scratch."""
     with holding_off_forks:
         return _compiled(kernel)
 
 
 @lru_cache(maxsize=2048)
-def _compiled(kernel: Kernel) -> Compiled:
+def _compiled(kernel: Kernel) -> Any:
     @intrinsic  # type: ignore[untyped-decorator]
     def body(typing: Any, layout: Any, addresses: Any, numbers: Any, scratch: Any) -> Any:
-        return _SIGNATURE, lambda context, builder, signature, args: emit(builder, kernel, *args)
+        return _of_words(4), lambda context, builder, signature, args: emit(builder, kernel, *args)
 
     # Numba files a function under its name. A name made from all that the code depends on cannot
     # find a stale kernel, and processes that race on one file write the same thing.
     digest = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
     function = FunctionType(_template.__code__, {"_body": body, "__name__": __name__})
     function.__name__ = function.__qualname__ = f"kernel_{digest[:32]}"
+    return _through_cache(numba.cfunc, function)
 
-    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True}
+
+def without_gil(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function of integers."""
+    jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
+    result: Callable[..., None] = _through_cache(jit, function)
+    return result
+
+
+def _through_cache(jit: Callable[..., Any], function: Callable[..., None]) -> Any:
+    signature = _of_words(function.__code__.co_argcount)
     try:
-        result: Compiled = numba.njit(_SIGNATURE, cache=True, **options)(function)
+        return jit(signature, cache=True)(function)
     except Exception:  # the cache is damaged or cannot be written; any other error comes again
-        result = numba.njit(_SIGNATURE, **options)(function)
         with suppress(OSError, RuntimeError):
             numba.njit(cache=True)(function).recompile()  # clears the entry, for the next process
-    return result
+        return jit(signature)(function)
+
+
+def _of_words(count: int) -> Any:
+    return numba.void(*[numba.int64] * count)
 
 
 @cache

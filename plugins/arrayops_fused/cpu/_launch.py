@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from arrayops._types import Array
 from arrayops_fused._engine import Launch
 from arrayops_fused._plan import FEW_LANES, ITEM_SIZE, Extent, Sweep, extents
 from arrayops_fused._schedule import schedule
-from arrayops_fused.cpu._compile import Compiled, compiled, converts_float16
+from arrayops_fused.cpu._compile import compiled, converts_float16
 from arrayops_fused.cpu._skeletons import Kernel, Sizes
 from arrayops_fused.cpu._threads import default_thread_count, run_together
 from arrayops_fused.cpu._vectors import VECTOR_BYTES, lane_count
@@ -100,7 +101,7 @@ def _cut(kernel: Kernel, row: Extent, lanes: Extent, outer: Sequence[Extent]) ->
 
 
 def _launch(
-    function: Compiled,
+    function: Any,
     layout: "array[int]",
     scratch_bytes: int,
     most_threads: int,
@@ -110,16 +111,12 @@ def _launch(
     numbers: Sequence[float],
 ) -> None:
     words, floats = array("Q", [*addresses, 0]), array("d", numbers)
-
-    # The default keeps the arrays alive if the caller is interrupted while a helper still writes.
-    def work(alive: Sequence[Array] = arrays) -> None:
-        aligned = 0
-        if scratch_bytes:
-            scratch = np.empty(scratch_bytes + VECTOR_BYTES, np.uint8)
-            aligned = (scratch.ctypes.data + VECTOR_BYTES - 1) & -VECTOR_BYTES
-        function(layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0], aligned)
-
+    threads = 1
     if most_threads > 1:
-        run_together(work, min(most_threads, adapter.thread_count() or default_thread_count()))
-    else:
-        work()
+        threads = min(most_threads, adapter.thread_count() or default_thread_count())
+    aligned = 0
+    if scratch_bytes:
+        scratch = np.empty(threads * scratch_bytes + VECTOR_BYTES, np.uint8)
+        aligned = (scratch.ctypes.data + VECTOR_BYTES - 1) & -VECTOR_BYTES
+    places = layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0]
+    run_together(threads, function.address, *places, aligned, scratch_bytes)

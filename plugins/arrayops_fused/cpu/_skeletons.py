@@ -70,9 +70,7 @@ def emit(
     builder: Any, kernel: Kernel, layout: Value, addresses: Value, numbers: Value, scratch: Value
 ) -> None:
     """Emit a kernel's body. The word after the addresses counts the tasks that threads claimed."""
-    # The loops are as we want them: unrolled or inlined copies would only slow the compilation.
-    builder.function.attributes.add("optsize")
-    builder.function.attributes.add("noinline")
+    builder.function.attributes.add("noinline")  # a copy in Numba's wrapper only slows compiling
     _Emitter(builder, kernel, layout, addresses, numbers, scratch).run_tasks()
 
 

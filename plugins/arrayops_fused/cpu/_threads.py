@@ -1,31 +1,38 @@
-"""All of the threading. Numba's own layers die in a forked child or under concurrent callers."""
+"""Our threads. Numba's own layers die in a forked child or under concurrent callers."""
 
+import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-_pool: ThreadPoolExecutor
+from arrayops_fused.cpu import _team
+from arrayops_fused.cpu._compile import without_gil
+
+_lead, _help_while_needed = without_gil(_team.lead), without_gil(_team.help_while_needed)
 
 
-def _start_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arrayops")
+class _Helpers:
+    """Threads that serve one caller at a time."""
+
+    def __init__(self) -> None:
+        self.in_use = threading.Lock()
+        self._memory = (ctypes.c_int64 * (_team.BOARD_BYTES // 8))()
+        self.board = ctypes.addressof(self._memory)
+        self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arrayops")
+        self._awake: list[Future[None]] = []
+
+    def wake(self, count: int) -> None:
+        self._awake = [helper for helper in self._awake if not helper.done()]
+        with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
+            while len(self._awake) < count:
+                self._awake.append(self._pool.submit(_help_while_needed, self.board))
 
 
-holding_off_forks = threading.RLock()
-"""Held while Numba loads or compiles. A child forked then would inherit its locks for ever."""
-
-_start_pool()
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=holding_off_forks.acquire,
-        after_in_parent=holding_off_forks.release,
-        after_in_child=holding_off_forks.release,
-    )
-    os.register_at_fork(after_in_child=_start_pool)  # threads do not survive a fork
+_helpers = _Helpers()
+if sys.platform != "win32":  # threads do not survive a fork
+    os.register_at_fork(after_in_child=lambda: globals().update(_helpers=_Helpers()))
 
 
 def default_thread_count() -> int:
@@ -36,20 +43,17 @@ def default_thread_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def run_together(work: Callable[[], None], thread_count: int) -> None:
-    """Call `work` here and in up to `thread_count - 1` other threads, and wait for all of them.
+def run_together(thread_count: int, *call: int) -> None:
+    """Make a call, given as to `_team.lead`, on this thread and up to `thread_count - 1` others.
 
-    `work` claims tasks until none is left, so it does not matter how many threads turn up.
+    While the helpers are with another caller, the cores are busy, and this one works alone.
     """
-    # A worker lets go of its task only some time after it is done. Through this box it holds the
-    # arrays while it may write them, and not a moment longer.
-    box = [work]
-    helpers: list[Future[None]] = []
-    with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-        for _ in range(thread_count - 1):
-            helpers.append(_pool.submit(lambda: box[0]()))
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    box.clear()
+    helpers = _helpers
+    if thread_count == 1 or not helpers.in_use.acquire(blocking=False):
+        _lead(0, 0, *call)
+        return
+    try:
+        helpers.wake(thread_count - 1)
+        _lead(helpers.board, thread_count - 1, *call)
+    finally:
+        helpers.in_use.release()

@@ -1,0 +1,105 @@
+"""How threads share a kernel's call, in native code, so that none of them waits for the GIL.
+
+The caller posts the call on a board, with a number of seats. A helper takes a seat, runs the same
+call with scratch memory of its own, and signs off. Kernels claim tasks until none is left, so it
+does not matter how many helpers turn up.
+"""
+
+import sys
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from arrayops_fused.cpu._vectors import I64
+
+BOARD_BYTES = 64
+_SEATS, _FINISHED, _KERNEL, _LAYOUT, _ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = range(
+    0, 64, 8
+)
+
+# Waking a thread can take as long as a whole call, so an idle helper stays for this many yields.
+_PATIENCE = 1000
+
+_yield = numba.types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", numba.int32()
+)
+
+
+def lead(
+    board: int,
+    seats: int,
+    kernel: int,
+    layout: int,
+    addresses: int,
+    numbers: int,
+    scratch: int,
+    scratch_bytes: int,
+) -> None:
+    """Run a kernel. It returns, and so can be interrupted, only when no helper is writing."""
+    if seats:
+        _swap(board + _KERNEL, kernel)
+        _swap(board + _LAYOUT, layout)
+        _swap(board + _ADDRESSES, addresses)
+        _swap(board + _NUMBERS, numbers)
+        _swap(board + _SCRATCH, scratch)
+        _swap(board + _SCRATCH_BYTES, scratch_bytes)
+        _swap(board + _FINISHED, 0)
+        _swap(board + _SEATS, seats)
+    _call(kernel, layout, addresses, numbers, scratch)
+    if seats:
+        taken = seats - max(_swap(board + _SEATS, 0), 0)
+        while _read(board + _FINISHED) < taken:
+            _yield()
+
+
+def help_while_needed(board: int) -> None:
+    idle = 0
+    while idle < _PATIENCE:
+        seat = _add(board + _SEATS, -1) if _read(board + _SEATS) > 0 else 0
+        if seat > 0:
+            _call(
+                _read(board + _KERNEL),
+                _read(board + _LAYOUT),
+                _read(board + _ADDRESSES),
+                _read(board + _NUMBERS),
+                _read(board + _SCRATCH) + seat * _read(board + _SCRATCH_BYTES),
+            )
+            _add(board + _FINISHED, 1)
+            idle = 0
+        else:
+            _yield()
+            idle += 1
+
+
+# Atomic operations on the word at an address. Each returns what was there.
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _read(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(args[0], I64.as_pointer()), "seq_cst", 8)
+
+    return numba.int64(numba.int64), emit
+
+
+def _atomic(operation: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = builder.inttoptr(args[0], I64.as_pointer())
+        return builder.atomic_rmw(operation, word, args[1], "seq_cst")
+
+    return intrinsic(lambda typing, address, value: (numba.int64(numba.int64, numba.int64), emit))
+
+
+_add, _swap = _atomic("add"), _atomic("xchg")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(typing: Any, kernel: Any, layout: Any, addresses: Any, numbers: Any, scratch: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function = ir.FunctionType(cgutils.voidptr_t, [I64] * 4)  # Numba's None is a pointer
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), args[1:])
+
+    return numba.void(*[numba.int64] * 5), emit
