@@ -6,8 +6,7 @@ both give the same bits.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -16,7 +15,7 @@ from numba.core import cgutils
 from arrayops_fused._graph import Node
 from arrayops_fused._plan import ITEM_SIZE
 from arrayops_fused._schedule import Pass
-from arrayops_fused.cpu._vectors import I64, VECTOR_BYTES, Value, Vectors
+from arrayops_fused.cpu._vectors import I64, VECTOR_BYTES, Value, Vectors, loop
 
 _RUN = 8  # this many terms are added plainly, and then their sum is added with compensation
 
@@ -149,8 +148,8 @@ class _Emitter:
         first = b.atomic_rmw("add", self.claimed, sizes.tasks_per_claim, "monotonic")
         b.cbranch(b.icmp_signed("<", first, sizes.tasks), work, done)
         b.position_at_end(work)
-        with self._range(
-            first, self._min(b.add(first, sizes.tasks_per_claim), sizes.tasks)
+        with loop(
+            self.builder, first, self._min(b.add(first, sizes.tasks_per_claim), sizes.tasks)
         ) as task:
             if self.kernel.is_along:
                 self.bases = self._locate(task)
@@ -165,8 +164,8 @@ class _Emitter:
         b = self.builder
         rest = cgutils.alloca_once_value(b, index)
         places = [cgutils.alloca_once_value(b, origin) for origin in self.origins]
-        with self._range(I64(0), self.sizes.outer_loops) as loop:
-            entry = self._offset(self.outer_layout, loop, 8 * (1 + len(places)))
+        with loop(self.builder, I64(0), self.sizes.outer_loops) as level:
+            entry = self._offset(self.outer_layout, level, 8 * (1 + len(places)))
             size, *strides = self._words(entry, 1 + len(places))
             position = b.urem(b.load(rest), size)
             b.store(b.udiv(b.load(rest), size), rest)
@@ -260,7 +259,7 @@ class _Emitter:
         if not self.kernel.has_long_rows:
             return [total.value() for total in self._reduce_shares(each, known, I64(0), 1)]
         shares = [cgutils.alloca_once(b, self.vectors.floats, lanes) for _ in each.reductions]
-        with self._range(I64(0), I64(lanes)) as share:
+        with loop(self.builder, I64(0), I64(lanes)) as share:
             totals = self._reduce_shares(each, known, share, lanes)
             for total, array in zip(totals, shares, strict=True):
                 b.store(total.value(), b.gep(array, [share]))
@@ -278,7 +277,7 @@ class _Emitter:
         """Reduce every `step`th entry from `first`; along a row, in all lanes at once."""
         nodes = [self.kernel.nodes[index] for index in each.reductions]
         totals = [self._new_total(node.op, self.kernel.has_long_rows) for node in nodes]
-        with self._range(first, self.sizes.row, _RUN * step) as start:
+        with loop(self.builder, first, self.sizes.row, _RUN * step) as start:
             runs = [self._new_total(node.op, False) for node in nodes]
 
             def add_entry(entry: Value, count: Value | None) -> None:
@@ -305,7 +304,7 @@ class _Emitter:
     def _for_each_fold(self, visit: Callable[[int, Value], object]) -> None:
         for output, node in enumerate(self.kernel.outputs if self.kernel.folds else ()):
             length = self.sizes.row if self.kernel.nodes[node].in_row else I64(1)
-            with self._range(I64(0), length) as entry:
+            with loop(self.builder, I64(0), length) as entry:
                 visit(output, entry)
 
     def _for_each_entry(
@@ -314,7 +313,7 @@ class _Emitter:
         if self.kernel.is_along:
             self._for_each_vector(start, stop, visit)
         else:
-            with self._range(start, stop, step) as entry:
+            with loop(self.builder, start, stop, step) as entry:
                 visit(entry, self.count)
 
     def _for_each_vector(
@@ -323,15 +322,10 @@ class _Emitter:
         b = self.builder
         left_over = b.urem(b.sub(stop, start), I64(self.vectors.lanes))
         last = b.sub(stop, left_over)
-        with self._range(start, last, self.vectors.lanes) as index:
+        with loop(self.builder, start, last, self.vectors.lanes) as index:
             visit(index, None)
         with b.if_then(b.icmp_signed("!=", left_over, I64(0)), likely=False):
             visit(last, left_over)
-
-    @contextmanager
-    def _range(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
-        with cgutils.for_range_slice(self.builder, start, stop, I64(step)) as (index, _):
-            yield index
 
     # Addresses
 

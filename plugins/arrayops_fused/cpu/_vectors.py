@@ -4,7 +4,8 @@ Vectors are explicit, so nothing depends on an auto-vectoriser, and no fast-math
 element gets the same arithmetic in any lane, and so the same bits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -36,6 +37,18 @@ _COMPARISONS = {"less": "<", "equal": "=="}
 
 def lane_count(dtype: str) -> int:
     return VECTOR_BYTES // ITEM_SIZE[dtype]
+
+
+@contextmanager
+def loop(builder: Any, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    """A loop that LLVM leaves as it is: unrolled copies would only slow the compilation."""
+    with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
+        yield index
+        last_block = builder.block
+    module = builder.module
+    hints = module.add_metadata([last_block.name])  # a loop's node must be its own
+    hints.operands = (hints, module.add_metadata(["llvm.loop.disable_nonforced"]))
+    last_block.terminator.set_metadata("llvm.loop", hints)
 
 
 class Vectors:
@@ -168,8 +181,8 @@ class Vectors:
         count: Value | None,
         visit: Callable[[Value, Value], None],
     ) -> None:
-        with cgutils.for_range(self.builder, I64(self.lanes) if count is None else count) as loop:
-            visit(self.builder.add(address, self.builder.mul(loop.index, stride)), loop.index)
+        with loop(self.builder, I64(0), I64(self.lanes) if count is None else count) as lane:
+            visit(self.builder.add(address, self.builder.mul(lane, stride)), lane)
 
     def _lane_of(self, vector_pointer: Value, lane: Value) -> Value:
         element = vector_pointer.allocated_type.element
