@@ -83,8 +83,11 @@ class Adapter:
 
     # Execution
 
-    def isolated(self) -> AbstractContextManager[Any]:
-        """A context that shuts out ambient state, such as floating-point warnings and autocast."""
+    def isolated(self, like: Array) -> AbstractContextManager[Any]:
+        """A context for work beside `like` that shuts out ambient state.
+
+        That is such as floating-point warnings, autocast, or a current device other than its own.
+        """
         return np.errstate(all="ignore")
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
@@ -100,6 +103,10 @@ class Adapter:
 
         An adapter that gives buffers promises that its namespace's `empty` is in C order.
         """
+        return None
+
+    def stream(self, x: Array) -> int | None:
+        """The handle of the CUDA stream on which work on `x` belongs now, if there is one."""
         return None
 
     def thread_count(self) -> int | None:
@@ -139,7 +146,7 @@ def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
     """`x` in the named dtype; `x` itself if it has it."""
     if adapter.dtype_name(x) == dtype:
         return x
-    with adapter.isolated():
+    with adapter.isolated(x):
         return adapter.namespace.astype(x, adapter.dtype(dtype))
 
 
@@ -147,9 +154,10 @@ def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
     """`x` in this shape; `x` itself if it has it."""
     if x.ndim == len(shape) and x.shape == shape:
         return x
-    return adapter.namespace.reshape(x, shape)
+    with adapter.isolated(x):  # it may copy
+        return adapter.namespace.reshape(x, shape)
 
 
-def device_of(x: Array | None) -> Any:
+def device_of(x: Array) -> Any:
     """The `device=` argument that puts a new array beside `x`."""
-    return None if x is None else array_api_compat.device(x)
+    return array_api_compat.device(x)

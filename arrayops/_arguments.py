@@ -47,7 +47,9 @@ def check(op: Op, given: Arguments) -> Checked:
         elif value is not None or name not in op.optional:
             adapter, arrays[name] = _accept(name, value, adapter, like)
             like = arrays[name]
-    adapter = adapter or adapter_for(np.empty(0))
+    if adapter is None:
+        like = np.empty(0)
+        adapter = adapter_for(like)
 
     floats = [adapter.dtype_name(arrays[name]) for name in op.data if name in arrays]
     floats = [dtype for dtype in floats if dtype in WORKING_DTYPE]
@@ -106,11 +108,13 @@ def check_out(op: Op, out: Array, checked: Checked) -> None:
         raise ValueError("out cannot be used while a derivative is recorded; leave out= away")
 
 
-def new_array(adapter: Adapter, values: Any, dtype: str, like: Array | None) -> Array:
+def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
     """Numbers from the host, as an array beside `like`."""
     values = np.asarray(values)
     xp, target = adapter.namespace, {"dtype": adapter.dtype(dtype), "device": device_of(like)}
-    with adapter.isolated():
+    with adapter.isolated(like):
+        if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
+            return xp.full((), values.astype(dtype).item(), **target)
         # An empty list has lost its trailing axes.
         return xp.reshape(xp.asarray(values.tolist(), **target), values.shape)
 

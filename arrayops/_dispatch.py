@@ -32,7 +32,8 @@ def run(op: Op, arguments: Arguments) -> Any:
     out = arguments.get("out")
     if out is None:
         return result
-    out[...] = result  # only now, for `out` may overlap an input
+    with checked.adapter.isolated(out):
+        out[...] = result  # only now, for `out` may overlap an input
     return out
 
 

@@ -60,5 +60,9 @@ class Job(NamedTuple):
     is_pairwise: bool = False
     """If so, `shape` may be too large to hold in memory."""
 
+    @property
+    def first_array(self) -> Array:
+        return next(iter(self.arrays.values()))
+
 
 Engine: TypeAlias = Callable[[Adapter, Job], Sequence[Array] | Decline]

@@ -127,7 +127,7 @@ class Op:
         for source, part in zip(sources, parts, strict=True):
             part = reshape(adapter, part, tuple(site.arguments[source].shape))
             if source in gradients:
-                with adapter.isolated():
+                with adapter.isolated(part):
                     part = cast(adapter, gradients[source] + part, dtypes[source])
             gradients[source] = part
         return tuple(gradients[source] for source in wrt)

@@ -23,7 +23,7 @@ def arrayops_implementation(request: Request) -> Implementation:
 
 
 def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
-    with adapter.isolated():
+    with adapter.isolated(job.first_array):
         if job.is_pairwise:
             return _tiles.evaluate_pairs(_evaluate, adapter, job)
         return _evaluate(adapter, job)
@@ -55,7 +55,7 @@ class _LibraryMath:
         self._job = job
         self._placement = {
             "dtype": adapter.dtype(job.dtype),
-            "device": device_of(next(iter(job.arrays.values()))),
+            "device": device_of(job.first_array),
         }
         # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
         self._sums_plainly = job.is_pairwise and adapter.is_traced(list(job.arrays.values()))

@@ -96,7 +96,7 @@ def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, tile_size: int) ->
 def _evaluate_tile(
     evaluate: Evaluate, adapter: Adapter, job: Job, *arrays: Array
 ) -> Sequence[Array]:
-    with adapter.isolated():  # autodiff may run this again later
+    with adapter.isolated(arrays[0]):  # autodiff may run this again later
         return evaluate(adapter, job._replace(arrays=dict(zip(job.arrays, arrays, strict=True))))
 
 

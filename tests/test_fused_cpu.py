@@ -182,7 +182,7 @@ def test_elementary_functions_over_the_whole_range(dtype, rng):
     ordinary = [rng.uniform(-reach, reach, 2**16).astype(dtype) for reach in (1, 110, 750)]
     x = np.concatenate([every_size, *ordinary, np.array([0, 1, -1, np.inf, -np.inf], dtype)])
     job = Job(elementary, {"x": x}, {}, {}, x.shape, (), dtype, (Result(x.shape, dtype),) * 7)
-    results = _engine.run(_launch.prepare, adapter_for(x), job)
+    results = _engine.run(_launch.TARGET, adapter_for(x), job)
     with np.errstate(all="ignore"):
         exacts = elementary(ExtendedMath, x.astype(np.longdouble))
         for got, exact in zip(results, exacts, strict=True):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrayops.conformance._formats import Array, Format, is_float_array
+from arrayops.conformance._formats import FLOAT32, Array, Format, is_float_array
 from arrayops.conformance._reference.arithmetic import PERIOD
 
 Layout = Callable[[Array], Array]
@@ -27,6 +27,8 @@ class Case:
     direction_size: float = 1.0
     """Random directions have sizes from a sixteenth of this up to this."""
     features: int = 1
+    has_subnormal_squares: bool = False
+    """If so, a library that flushes them cannot get the distances right."""
     copies: int = 1
     """The op sees each axis of length `PERIOD` tiled this many times."""
     layout: Layout = np.copy
@@ -41,6 +43,17 @@ class Case:
 
     def varied(self, how: str, **arguments: Any) -> Self:
         return replace(self.with_options(arguments), name=f"{self.name}, {how}")
+
+    def without_subnormals(self) -> Self:
+        """With 0 for each input that is subnormal in float32, and is not a float64."""
+
+        def flushed(value: Any) -> Any:
+            if not is_float_array(value) or value.dtype == np.float64:
+                return value
+            return np.where(np.abs(value.astype(np.float32)) < FLOAT32.tiny, value * 0, value)
+
+        arguments = {name: flushed(value) for name, value in self.arguments.items()}
+        return replace(self, arguments=arguments, direction=flushed(self.direction))
 
     def full_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(length * self.copies if length == PERIOD else length for length in shape)

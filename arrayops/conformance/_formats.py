@@ -43,6 +43,11 @@ class Format:
         return 2.0**self.min_exponent
 
     @property
+    def safe_minimum(self) -> float:
+        """From here up, no subnormal term is as much as half an ULP of a sum."""
+        return self.tiny * 2 / self.epsilon
+
+    @property
     def largest(self) -> float:
         return (2 - self.epsilon) * 2.0 ** (self.max_exponent - 1)
 

@@ -7,8 +7,18 @@ from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.terms import Terms
 
 
-def ulps(got: Array, wanted: Terms, format: Format, working: Format, is_gradient: bool) -> Array:
-    """The error of each entry of ``got``. It is infinite where one side alone is NaN."""
+def ulps(
+    got: Array,
+    wanted: Terms,
+    format: Format,
+    working: Format,
+    is_gradient: bool,
+    flushes: bool = False,
+) -> Array:
+    """The error of each entry of ``got``. It is infinite where one side alone is NaN.
+
+    ``flushes`` says that the library's arithmetic turns subnormal terms into 0.
+    """
     m, exact = wanted.m, wanted.value
     got = floats(got)
     # Rounding treats infinity as the number after the largest, and so do errors near overflow.
@@ -32,6 +42,8 @@ def ulps(got: Array, wanted: Terms, format: Format, working: Format, is_gradient
     # Allowance 3: what is below the normal range may be 0, and a gradient may lack such terms.
     if is_gradient:
         allowed = allowed + wanted.size * np.where(wanted.size < working.tiny, 1, wanted.vanishing)
+    if flushes:
+        allowed = allowed + np.where(wanted.size < working.safe_minimum, wanted.size, 0)
     flushed = (got == 0) & (abs(exact) < working.tiny)
 
     errors = np.where(flushed, 0, np.maximum(floats((error - allowed) / ulp(format)), 0))

@@ -2,15 +2,18 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from arrayops.conformance._formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, Array, Format
 
 Native = Any
 """An array of the library under test."""
 Natives = Sequence[Native]
+Shape = tuple[int, ...]
 Function = Callable[..., Natives]
 
 
@@ -34,6 +37,8 @@ class Library:
     formats: tuple[Format, ...] = (FLOAT64, FLOAT32)
     default_format = FLOAT64
     missing_layouts: tuple[str, ...] = ("big-endian",)
+    flushes_subnormals = False
+    """Whether its float32 arithmetic takes a subnormal input or term for 0."""
     autodiff: Autodiff | None = None
 
     def __init__(self, name: str) -> None:
@@ -139,7 +144,75 @@ class _TorchAutodiff:
         return results, pullback
 
 
-_LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch}
+class TorchCuda(Torch):
+    def __init__(self, name: str) -> None:
+        super().__init__("torch")
+        if not self.xp.cuda.is_available():
+            raise ValueError("torch finds no GPU")
+
+    def wrap(self, values: Array) -> Native:
+        tensor = super().wrap(values)
+        span, _ = _span(values)
+        flat = tensor.as_strided((span.size // values.itemsize,), (1,)).cuda()
+        return flat.as_strided(tensor.shape, tensor.stride()).detach()
+
+    def shares_memory(self, first: Native, second: Native) -> bool:
+        def stand_in(x: Native) -> Array:
+            strides = tuple(step * x.element_size() for step in x.stride())
+            return _at_address(x.data_ptr(), tuple(x.shape), strides, x.element_size())
+
+        return np.shares_memory(stand_in(first), stand_in(second))
+
+
+class CuPy(Library):
+    formats = tuple(FORMATS.values())
+    missing_layouts = ("big-endian", "read-only")
+    flushes_subnormals = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        if not self.xp.is_available():
+            raise ValueError("CuPy finds no GPU")
+
+    def wrap(self, values: Array) -> Native:
+        span, offset = _span(values)
+        memory = self.xp.asarray(span).data + offset
+        return self.xp.ndarray(values.shape, values.dtype, memory, values.strides)
+
+    def read(self, array: Native) -> Array:
+        return np.asarray(array.get())
+
+    def shares_memory(self, first: Native, second: Native) -> bool:
+        def stand_in(x: Native) -> Array:
+            return _at_address(x.data.ptr, x.shape, x.strides, x.dtype.itemsize)
+
+        return np.shares_memory(stand_in(first), stand_in(second))
+
+    def memory_of(self, array: Native) -> object:
+        return array.data.mem if array.size else array
+
+
+def _span(values: Array) -> tuple[Array, int]:
+    """A copy of the bytes that an array's elements lie among, and where its first element is."""
+    if values.size == 0:
+        return np.zeros(0, np.uint8), 0
+    start, end = byte_bounds(values)
+    return _at_address(start, (end - start,), (1,), 1).copy(), values.ctypes.data - start
+
+
+def _at_address(address: int, shape: Shape, strides: Shape, item_size: int) -> Array:
+    """An array over any memory. Over a device's, it serves only to compare addresses."""
+    interface: dict[str, Any] = {"data": (address or 1, True), "shape": shape, "strides": strides}
+    interface |= {"typestr": np.dtype(f"u{item_size}").str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+_LIBRARIES: dict[str, type[Library]] = {
+    "numpy": NumPy,
+    "torch": Torch,
+    "torch.cuda": TorchCuda,
+    "cupy": CuPy,
+}
 
 
 def load_library(name: str) -> Library:

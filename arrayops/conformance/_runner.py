@@ -33,6 +33,8 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> "Target":
         library, _, implementation = text.partition(":")
+        if (library, implementation) == ("torch", "fused-cuda"):
+            library = "torch.cuda"
         return cls(library, implementation or None)
 
     @cached_property
@@ -153,6 +155,10 @@ def plan(target: Target, full: bool = False) -> Iterator[Task]:
 def run(task: Task) -> Result:
     check, result, name = CHECKS[task.check], Result(), task.target.implementation
     for case in check.cases(task):
+        if task.library.flushes_subnormals:
+            if case.has_subnormal_squares and case.format.working.name == "float32":
+                continue
+            case = case.without_subnormals()
         trial = Trial(task.library, task.subject, case, task.full)
         with task.target.preferred(), watching() as log:
             failure = _failure_of(check, trial)

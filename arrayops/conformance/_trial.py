@@ -11,7 +11,7 @@ import arrayops as ao
 from arrayops._op import OPS
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import Subject
-from arrayops.conformance._formats import FORMATS, Array, Format, is_float_array
+from arrayops.conformance._formats import FLOAT32, FORMATS, Array, Format, is_float_array
 from arrayops.conformance._judge import ulps
 from arrayops.conformance._libraries import Library, Native, Natives
 from arrayops.conformance._reference.arithmetic import floats
@@ -102,7 +102,9 @@ class Trial:
             return
         # A float64 parameter beside float32 data has a gradient that was computed in float32.
         format = min(format, working, key=lambda each: each.precision)
-        errors = ulps(values, wanted, format, working, order > 0 or self.subject.is_backward)
+        is_gradient = order > 0 or self.subject.is_backward
+        flushes = self.library.flushes_subnormals and working == FLOAT32
+        errors = ulps(values, wanted, format, working, is_gradient, flushes)
         bound, growth = self._bound(order, format)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
         self.errors.append(Error(format.name, order, max(float(errors[worst]) - growth, 0)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from arrayops._adapter import Adapter, device_of, reshape
 from arrayops._formula import Job, Math, Result
@@ -11,15 +11,27 @@ from arrayops._hooks import Decline
 from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
 
-Launch: TypeAlias = Callable[[Adapter, Sequence[Array], Sequence[int], Sequence[float]], None]
+Launch: TypeAlias = Callable[
+    [Adapter, Sequence[Array], Sequence[int], Sequence[float]], Decline | None
+]
 """Runs a kernel, given the operands and then the outputs, their addresses, and the numbers."""
-Target: TypeAlias = Callable[[Sweep], Launch | Decline]
 
 _SMALL_TEMPORARY = 2**21  # elements; 16 MB at most
 
 
+class Target(NamedTuple):
+    prepare: Callable[[Sweep], Launch | Decline]
+    fold_piece: int | None = None
+    """If given, a kernel sums over about this many pairs at most, and in the working dtype."""
+
+
 def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
     """With a target bound, this is an `Engine`."""
+    with adapter.isolated(job.first_array):
+        return _run(target, adapter, job)
+
+
+def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
     ndim = len(job.shape)
     row_axes = [axis + ndim for axis in job.axes if job.shape[axis] != 1]
     arrays = list(job.arrays.values())
@@ -62,7 +74,8 @@ def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline
             results[index], address = _allocate(adapter, fresh, arrays[0])
             used.append(results[index])
             at.append(address)
-        launch(adapter, used, at, list(job.numbers.values()))
+        if failure := launch(adapter, used, at, list(job.numbers.values())):
+            return failure
     return _sum_to_results(target, adapter, job, results)
 
 
@@ -71,11 +84,11 @@ def _prepare(target: Target, signature: Signature) -> list[tuple[Sweep, Launch]]
     shapes = [view.shape for view in signature.views] + [each.shape for each in signature.results]
     largest = max(map(math.prod, shapes))
     launches = []
-    for sweep in sweeps(signature):
+    for sweep in sweeps(signature, target.fold_piece):
         written = max(math.prod(fresh.shape) for fresh in sweep.outputs.values())
         if signature.is_pairwise and written > max(largest, _SMALL_TEMPORARY):
             return Decline("its partial sums would take too much memory")
-        launch = target(sweep)
+        launch = target.prepare(sweep)
         if isinstance(launch, Decline):
             return launch
         launches.append((sweep, launch))
@@ -113,12 +126,12 @@ def _sum_to_results(
     results = []
     for partial, result in zip(partials, job.results, strict=True):
         shape = tuple(partial.shape)
-        if shape == result.shape:
+        if (shape, adapter.dtype_name(partial)) == result:
             results.append(partial)
             continue
         axes = tuple(axis for axis in range(-len(shape), 0) if result.shape[axis] == 1)
         summing = Job(_row_sum, {"terms": partial}, {}, {}, shape, axes, job.dtype, (result,))
-        summed = run(target, adapter, summing)
+        summed = _run(target, adapter, summing)
         if isinstance(summed, Decline):
             return summed
         results.extend(summed)
@@ -155,7 +168,7 @@ def _run_with_merged_row(
             for is_whole in [inner == tuple(shape[axis] for axis in row_axes)]
         ),
     )
-    results = run(target, adapter, merged)
+    results = _run(target, adapter, merged)
     if isinstance(results, Decline):
         return results
     partials = [

@@ -1,7 +1,7 @@
 """Decides, from shapes and strides alone, which kernels a job takes and where they write."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from arrayops._formula import Result
@@ -62,13 +62,17 @@ class Sweep(NamedTuple):
     row: int | None
     lane: int | None
     """The axis to vectorise along, if that is not the target's choice."""
-    folds: bool
-    """Whether the outputs are summed along `lane`."""
+    pieces: int
+    """If not 0, `lane` is cut into this many pieces, and the outputs are summed along each."""
     operands: tuple[View, ...]
     staged: dict[int, Fresh]
     """The operands that are first copied, to lie along `lane`."""
     outputs: dict[int, Fresh]
     """By the index of their result. If one is larger than that, the rest of the sum is to come."""
+
+    @property
+    def folds(self) -> bool:
+        return self.pieces > 0
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -80,7 +84,7 @@ class Sweep(NamedTuple):
         return tuple(self.trace.values[index] for index in self.outputs)
 
 
-def sweeps(job: Signature) -> Iterator[Sweep]:
+def sweeps(job: Signature, fold_piece: int | None) -> Iterator[Sweep]:
     """One sweep for all results, but for pairwise gradients: those take one for each summed axis.
 
     Such a gradient's terms are too many to store. With lanes along the axis that is summed, no two
@@ -94,13 +98,23 @@ def sweeps(job: Signature) -> Iterator[Sweep]:
     free_axes = [axis for axis, size in enumerate(job.shape) if axis != job.row and size > 1]
     model = next((view for view in job.views if _spans(view, job.shape)), None)
 
+    def pieces(fold: int | None) -> int:
+        if fold is None or fold_piece is None:
+            return int(fold is not None)
+        # With pieces as long as a row, the partial sums are no more than the pairs.
+        row_size = 1 if job.row is None else job.shape[job.row]
+        return math.ceil(job.shape[fold] / max(fold_piece, row_size))
+
     outputs: dict[int | None, dict[int, Fresh]] = {}
     for index, (node, result) in enumerate(zip(traced.values, job.results, strict=True)):
         summed = [axis for axis in free_axes if result.shape[axis] == 1 and job.is_pairwise]
         fold = max(summed, key=job.shape.__getitem__, default=None)
         gone = (fold, None if traced.nodes[node].in_row else job.row)
         shape = collapsed(job.shape, tuple(a - len(job.shape) for a in gone if a is not None))
-        dtype = result.dtype if shape == result.shape else job.dtype
+        is_final = shape == result.shape
+        if fold is not None and fold_piece:
+            shape, is_final = (*shape[:fold], pieces(fold), *shape[fold + 1 :]), False
+        dtype = result.dtype if is_final else job.dtype
         order = _order_of(model) if model and shape == job.shape else tuple(range(len(shape)))
         outputs.setdefault(fold, {})[index] = Fresh(dtype, shape, order)
 
@@ -110,7 +124,7 @@ def sweeps(job: Signature) -> Iterator[Sweep]:
             lane = max(free_axes, key=lambda axis: (min(job.shape[axis], FEW_LANES), axis))
         staged = {} if lane is None else _staged(job, lane)
         views = tuple(staged[i].view if i in staged else view for i, view in enumerate(job.views))
-        yield Sweep(traced, job.shape, job.row, lane, fold is not None, views, staged, written)
+        yield Sweep(traced, job.shape, job.row, lane, pieces(fold), views, staged, written)
 
 
 def _spans(view: View, shape: Shape) -> bool:
@@ -168,3 +182,20 @@ def extents(sweep: Sweep) -> tuple[Extent, Extent | None, list[Extent]]:
         else:
             others.append(extent)
     return along(sweep.row), None if sweep.lane is None else along(sweep.lane), others
+
+
+def is_better_along(row: Extent, outer: Sequence[Extent], dtypes: Sequence[str]) -> bool:
+    """Whether to vectorise along the row, and not across neighbouring rows."""
+
+    def scattered(extent: Extent) -> int:
+        strides = zip(extent.strides, dtypes, strict=True)
+        return sum(stride not in (0, ITEM_SIZE[dtype]) for stride, dtype in strides)
+
+    return not outer or outer[0].size < FEW_LANES or scattered(row) <= scattered(outer[0])
+
+
+def take_lanes(outer: list[Extent], array_count: int) -> Extent:
+    """Remove and return the fastest loop that is long enough to vectorise."""
+    if not outer:
+        return Extent(1, (0,) * array_count)
+    return outer.pop(max(range(len(outer)), key=lambda i: min(outer[i].size, FEW_LANES)))

@@ -1,6 +1,7 @@
 """Orders a graph into passes over the row. A pass ends where a sum or maximum is needed."""
 
 from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from arrayops_fused._graph import REDUCTIONS, Node
@@ -24,7 +25,8 @@ class Pass(NamedTuple):
     """Accumulated by the loop. The last pass has none; it gives the outputs."""
 
 
-def schedule(nodes: Sequence[Node], outputs: Sequence[int], may_keep: bool) -> tuple[Pass, ...]:
+@lru_cache(maxsize=1024)
+def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) -> tuple[Pass, ...]:
     """The passes that compute `outputs`. Unless `may_keep`, they use no scratch memory."""
     depth: dict[int, int] = {}  # how many passes must be over before a node is known
     for index in _needed(nodes, outputs):

@@ -9,7 +9,21 @@ from arrayops import hookimpl
 from arrayops.plugin import Adapter, Buffer
 
 
-class NumPyAdapter(Adapter):
+class NumPyDtypes(Adapter):
+    """For any library whose arrays have NumPy's dtypes."""
+
+    def dtype(self, name: str) -> Any:
+        # Whoever has a bfloat16 array has imported ml_dtypes, which taught NumPy the name.
+        return np.dtype(name)
+
+    def dtype_name(self, x: Any) -> str:
+        return _dtype_name(x.dtype)
+
+    def default_float(self) -> str:
+        return "float64"
+
+
+class NumPyAdapter(NumPyDtypes):
     def accept(self, x: Any) -> Any:
         if type(x) is not np.ndarray:
             if isinstance(x, np.ma.MaskedArray):
@@ -24,16 +38,6 @@ class NumPyAdapter(Adapter):
 
     def device(self, x: Any) -> str:
         return "cpu"
-
-    def dtype(self, name: str) -> Any:
-        # Whoever has a bfloat16 array has imported ml_dtypes, which taught NumPy the name.
-        return np.dtype(name)
-
-    def dtype_name(self, x: Any) -> str:
-        return _dtype_name(x.dtype)
-
-    def default_float(self) -> str:
-        return "float64"
 
     def buffer(self, x: Any) -> Buffer:
         return Buffer(x.ctypes.data, x.strides)

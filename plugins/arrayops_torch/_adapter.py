@@ -37,7 +37,7 @@ class TorchAdapter(Adapter):
     def default_float(self) -> str:
         return str(torch.get_default_dtype()).removeprefix("torch.")
 
-    def isolated(self) -> AbstractContextManager[Any]:
+    def isolated(self, like: Tensor) -> AbstractContextManager[Any]:
         return _internals.without_autocast()
 
     def is_traced(self, arrays: Sequence[Tensor]) -> bool:
@@ -52,6 +52,9 @@ class TorchAdapter(Adapter):
         # x.numpy() would leave the caller's storage unable to resize.
         size = x.element_size()
         return Buffer(x.data_ptr(), tuple([step * size for step in x.stride()]))
+
+    def stream(self, x: Tensor) -> int | None:
+        return None if torch.version.hip else torch.cuda.current_stream(x.device).cuda_stream
 
     def thread_count(self) -> int:
         return torch.get_num_threads()

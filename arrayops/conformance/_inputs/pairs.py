@@ -49,7 +49,7 @@ class Distances:
 
     def _distances(self, format: Format, count: int, options: dict[str, Any]) -> Iterator[Case]:
         yield from _close_points(format)
-        yield _distance_sweep(format, count)
+        yield from _distance_sweep(format, count)
 
     def _arrangements(self, format: Format, full: bool) -> Iterator[Case]:
         yield from _shapes(format)
@@ -129,11 +129,16 @@ def _long_sums(format: Format, full: bool) -> Iterator[Case]:
     yield replace(many, copies=40_000 if full else 1_500, direction=np.full((1, PERIOD), 0.7))
 
 
-def _distance_sweep(format: Format, count: int) -> Case:
+def _distance_sweep(format: Format, count: int) -> Iterator[Case]:
     """Every size of distance whose square is a normal number of the working type."""
     low = max(format.min_exponent, format.working.min_exponent / 2) + 1
     high = min(format.max_exponent, format.working.max_exponent / 2) - 1
-    return _at_distances("distances of every size", format, 2 ** np.linspace(low, high, count))
+    distances = 2 ** np.linspace(low, high, count)
+    is_safe = distances**2 >= format.working.safe_minimum
+    yield _at_distances("distances of every size", format, distances[is_safe])
+    if not is_safe.all():
+        least = _at_distances("the least distances", format, distances[~is_safe])
+        yield replace(least, has_subnormal_squares=True)
 
 
 def _scales(format: Format) -> Iterator[Case]:

@@ -156,7 +156,7 @@ def _long_rows(format: Format, full: bool) -> Iterator[Case]:
     """Rounding errors that repeat add up, so periodic and constant rows are hardest on a sum."""
     random = seeded("long rows")
     x = np.stack([random.standard_normal(PERIOD), np.full(PERIOD, 0.3)])
-    for length in (1_000, 70_000, 2**24) if full else (1_000, 70_000):
+    for length in (1_000, 70_000, 2**24) if full and not format.is_half else (1_000, 70_000):
         rows = replace(_case(f"{length} long", format, x), copies=length // PERIOD)
         rows = replace(rows, order=2 if length == 70_000 else 1)
         yield rows

@@ -23,7 +23,7 @@ def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
             import numba
         except ImportError as error:
             return Decline(f"it needs Numba, from the extra `fast` ({error})")
-        from arrayops_fused.cpu._launch import prepare
+        from arrayops_fused.cpu._launch import TARGET
     if numba.config.DISABLE_JIT:
         return Decline("NUMBA_DISABLE_JIT is set")
-    return implement(request, partial(run, prepare))
+    return implement(request, partial(run, TARGET))

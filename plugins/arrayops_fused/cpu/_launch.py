@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from arrayops._adapter import Adapter
 from arrayops._hooks import Decline
 from arrayops._types import Array
-from arrayops_fused._engine import Launch
-from arrayops_fused._plan import FEW_LANES, ITEM_SIZE, Extent, Sweep, extents
+from arrayops_fused._engine import Launch, Target
+from arrayops_fused._plan import Extent, Sweep, extents, is_better_along, take_lanes
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cpu._compile import compiled, converts_float16
 from arrayops_fused.cpu._skeletons import Kernel, Sizes
@@ -24,28 +24,26 @@ _CLAIM = 2**14  # elements that a thread takes at a time
 _WORTH_A_THREAD = 2**16  # elements that repay waking one
 _MOST_FOLD_SCRATCH = 2**23  # bytes for each thread
 
-_schedule = lru_cache(maxsize=1024)(schedule)
 
-
-def prepare(sweep: Sweep) -> Launch | Decline:
+def _prepare(sweep: Sweep) -> Launch | Decline:
     dtypes = tuple(view.dtype for view in sweep.views)
     if "float16" in dtypes and not converts_float16():
         return Decline("this CPU has no float16 conversions")
 
     row, lanes, outer = extents(sweep)
     has_long_rows = row.size > _SHORT_ROW
-    is_along = lanes is None and has_long_rows and _is_better_along(row, outer, dtypes)
+    is_along = lanes is None and has_long_rows and is_better_along(row, outer, dtypes)
     if is_along:
         lanes = row
     elif lanes is None:
-        lanes = _take_lanes(outer, len(dtypes))
+        lanes = take_lanes(outer, len(dtypes))
 
     nodes, outputs = sweep.trace.nodes, sweep.output_nodes
     kernel = Kernel(
         dtype=sweep.trace.dtype,
         nodes=nodes,
         # Across long rows, scratch memory would be a vector for each entry.
-        passes=_schedule(nodes, outputs, is_along or not has_long_rows),
+        passes=schedule(nodes, outputs, is_along or not has_long_rows),
         outputs=outputs,
         dtypes=dtypes,
         is_uniform=tuple(stride == 0 and lanes.size > 1 for stride in lanes.strides),
@@ -63,21 +61,6 @@ def prepare(sweep: Sweep) -> Launch | Decline:
         layout.extend([extent.size, *extent.strides])
     most_threads = min(sizes.tasks, math.prod(sweep.shape) // _WORTH_A_THREAD)
     return partial(_launch, compiled(kernel), layout, scratch_bytes, most_threads)
-
-
-def _is_better_along(row: Extent, outer: Sequence[Extent], dtypes: Sequence[str]) -> bool:
-    def scattered(extent: Extent) -> int:
-        strides = zip(extent.strides, dtypes, strict=True)
-        return sum(stride not in (0, ITEM_SIZE[dtype]) for stride, dtype in strides)
-
-    return not outer or outer[0].size < FEW_LANES or scattered(row) <= scattered(outer[0])
-
-
-def _take_lanes(outer: list[Extent], array_count: int) -> Extent:
-    """Remove and return the fastest loop that is long enough to vectorise."""
-    if not outer:
-        return Extent(1, (0,) * array_count)
-    return outer.pop(max(range(len(outer)), key=lambda i: min(outer[i].size, FEW_LANES)))
 
 
 def _cut(kernel: Kernel, row: Extent, lanes: Extent, outer: Sequence[Extent]) -> Sizes:
@@ -120,3 +103,6 @@ def _launch(
         aligned = (scratch.ctypes.data + VECTOR_BYTES - 1) & -VECTOR_BYTES
     places = layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0]
     run_together(threads, function.address, *places, aligned, scratch_bytes)
+
+
+TARGET = Target(_prepare)

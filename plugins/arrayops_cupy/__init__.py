@@ -1,0 +1,40 @@
+"""The adapter for CuPy arrays. Loading this plugin does not import CuPy."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from arrayops import hookimpl
+from arrayops.plugin import Adapter, Buffer
+from arrayops_numpy import NumPyDtypes
+
+
+class CuPyAdapter(NumPyDtypes):
+    def device(self, x: Any) -> str:
+        return f"cuda:{x.device.id}"
+
+    def is_writable(self, x: Any) -> bool:
+        # CuPy has no read-only flag, even on the result of broadcast_to.
+        return not any(step == 0 and n > 1 for step, n in zip(x.strides, x.shape, strict=True))
+
+    @contextmanager
+    def isolated(self, like: Any) -> Iterator[None]:
+        # CuPy computes and allocates on the current device, wherever the operands are.
+        with like.device, super().isolated(like):
+            yield
+
+    def buffer(self, x: Any) -> Buffer:
+        return Buffer(x.data.ptr, x.strides)
+
+    def stream(self, x: Any) -> int | None:
+        cuda = sys.modules["cupy"].cuda
+        return None if cuda.runtime.is_hip else int(cuda.get_current_stream(x.device.id).ptr)
+
+
+@hookimpl
+def arrayops_adapter(array_type: type) -> Adapter | None:
+    if not issubclass(array_type, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return None
+    return CuPyAdapter("cupy", import_module("array_api_compat.cupy"))

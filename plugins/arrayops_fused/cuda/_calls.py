@@ -1,0 +1,17 @@
+"""Calls of NVIDIA's bindings, which return a status and then their results."""
+
+from collections.abc import Callable
+from typing import Any
+
+from arrayops_fused.cuda._failures import CudaError
+
+
+def checked(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
+    """The function's result, or a tuple if it has several."""
+    try:
+        status, *results = function(*args)
+    except RuntimeError as error:  # the library is not installed
+        raise CudaError(f"{function.__name__} is not available: {error}") from error
+    if status:
+        raise CudaError(f"{function.__name__} failed with {status.name}")
+    return results[0] if len(results) == 1 else tuple(results)

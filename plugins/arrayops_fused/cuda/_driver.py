@@ -1,0 +1,57 @@
+"""All that needs a GPU: loading a kernel and launching it. Nothing here waits for the device."""
+
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuda.bindings import driver
+
+from arrayops_fused.cuda._calls import checked
+from arrayops_fused.cuda._nvrtc import cubin
+
+_LEGACY_STREAM = 1  # CuPy and torch call it 0, which the bindings can be set to read otherwise
+
+
+class Device:
+    """A GPU, through its primary context, which is the one that CuPy and torch use."""
+
+    def __init__(self, index: int) -> None:
+        checked(driver.cuInit, 0)
+        device = checked(driver.cuDeviceGet, index)
+        attributes = driver.CUdevice_attribute
+        major, minor = (
+            checked(driver.cuDeviceGetAttribute, attribute, device)
+            for attribute in (
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self._architecture = f"sm_{major}{minor}"
+        self._context = checked(driver.cuDevicePrimaryCtxRetain, device)
+        self._functions: dict[str, Any] = {}  # never unloaded: a captured graph may hold one
+
+    def load(self, source: str) -> Any:
+        if source not in self._functions:
+            code = cubin(source, self._architecture)
+            with self._current():
+                module = checked(driver.cuModuleLoadData, code)
+                self._functions[source] = checked(driver.cuModuleGetFunction, module, b"kernel")
+        return self._functions[source]
+
+    def launch(
+        self, function: Any, grid: tuple[int, int], threads: int, argument: bytes, stream: int
+    ) -> None:
+        value = array("B", argument)  # the driver copies it before it returns
+        pointers = array("Q", [value.buffer_info()[0]])
+        shape, stream = (*grid, 1, threads, 1, 1), stream or _LEGACY_STREAM
+        with self._current():
+            checked(driver.cuLaunchKernel, function, *shape, 0, stream, pointers, 0)
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        checked(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()

@@ -1,0 +1,244 @@
+"""Writes a scheduled formula as CUDA C++, around the loops in teams.cuh."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from arrayops_fused._graph import REDUCTIONS, Node
+from arrayops_fused._schedule import Pass
+
+RUN = 16
+"""This many terms are added plainly, and then their sum is added with compensation."""
+MOST_THREADS = 512
+"""In a block. It leaves each thread 128 registers."""
+MOST_LOOPS = 8
+
+_TYPES = {"float32": ("float", "unsigned"), "float64": ("double", "unsigned long long")}
+_KINDS = {"float": "Float", "int": "Int", "bool": "bool"}
+_FORMATS = {"float16": "Float16", "bfloat16": "BFloat16", "bool": "Bool"}
+_EXPRESSIONS = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negative": "-{}",
+    "abs": "fabs({})",
+    "sqrt": "sqrt({})",
+    "fma": "fma({}, {}, {})",
+    "less": "{} < {}",
+    "equal": "{} == {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "not": "!{}",
+    "where": "{} ? {} : {}",
+    "shift_left": "{} << {}",
+    "shift_right": "{} >> {}",
+    "bitcast": "bitcast({})",
+    "sum": "{} + {}",
+    "max": "fmax({}, {})",
+}
+
+
+class Kernel(NamedTuple):
+    """Everything that a kernel's code depends on. teams.cuh explains the terms."""
+
+    dtype: str
+    nodes: tuple[Node, ...]
+    passes: tuple[Pass, ...]
+    outputs: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    """Of the operands and then the outputs."""
+    is_uniform: tuple[bool, ...]
+    """For each operand, whether a thread's values all come from one element."""
+    is_along: bool
+    folds: bool
+    chunk: int
+    width: int
+    has_runs: bool
+    """Whether a sum may be longer than one run."""
+    resident_runs: int
+    """How many runs of the row each thread holds in registers. With 0, each pass reads it again."""
+
+    @property
+    def number_count(self) -> int:
+        """With padding, up to a whole word."""
+        return sum(node.op == "number" for node in self.nodes) // 2 * 2 + 2
+
+    @property
+    def most_totals(self) -> int:
+        return max(len(each.reductions) for each in self.passes)
+
+
+@cache
+def header(name: str) -> str:
+    return files("arrayops_fused.cuda").joinpath(f"{name}.cuh").read_text("utf-8")
+
+
+def source(kernel: Kernel) -> str:
+    """The program, less the header `conversions`. Its function is named `kernel`."""
+    constants = {
+        "ARRAYS": len(kernel.dtypes),
+        "NUMBERS": kernel.number_count,
+        "ALONG": kernel.is_along,
+        "FOLDS": kernel.folds,
+        "CHUNK": kernel.chunk,
+        "WIDTH": kernel.width,
+        "HAS_RUNS": kernel.has_runs,
+        "RESIDENT_RUNS": kernel.resident_runs,
+        "MOST_TOTALS": kernel.most_totals,
+        "RUN": RUN,
+        "MOST_THREADS": MOST_THREADS,
+        "MOST_LOOPS": MOST_LOOPS,
+        "TREE_LEVELS": MOST_THREADS.bit_length(),
+    }
+    floats, ints = _TYPES[kernel.dtype]
+    function = _block(
+        'extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)\n'
+        "kernel(const __grid_constant__ Call call) {",
+        ["Team team(call);", *_block("do {", _Writer(kernel).body(), "} while (team.advance());")],
+    )
+    lines = [
+        f"using Float = {floats};",
+        f"using Int = {ints};",
+        *(
+            f"[[maybe_unused]] constexpr int {name} = {int(value)};"
+            for name, value in constants.items()
+        ),
+        header("packets"),
+        header("teams"),
+        *function,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
+    return [opening, *(f"  {line}" for line in lines), closing]
+
+
+class _Writer:
+    """Node n is the variable vn. `i` counts a thread's values, and `i % ROWS` is the row of one."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.nodes = kernel, kernel.nodes
+        self.kept = [index for each in kernel.passes for index in each.kept]
+        self.totals = {
+            index: f"totals{level}[{position} * ROWS + i % ROWS]"
+            for level, each in enumerate(kernel.passes)
+            for position, index in enumerate(each.reductions)
+        }
+
+    def body(self) -> Iterator[str]:
+        kernel = self.kernel
+        loads = self._loads(sorted({index for each in kernel.passes for index in each.body}))
+        for index in loads:
+            yield f"{self._packet(index)} v{index}[SLOTS];"
+        for index in self.kept:
+            yield f"Float v{index}[SLOTS][WIDTH];"
+        if kernel.resident_runs:
+            yield from self._visit("team.for_each_entry(", self._fetch(loads), ");")
+        for level, each in enumerate(kernel.passes):
+            yield from self._per_row(each.before)
+            if each.reductions:
+                yield from self._reduce(level, each)
+        yield from self._give(in_row=False)
+        if any(self.nodes[index].in_row for index in kernel.outputs):
+            yield from self._visit("team.for_each_entry(", self._give(in_row=True), ");")
+
+    def _per_row(self, indices: tuple[int, ...]) -> Iterator[str]:
+        for index in self._loads(indices):
+            yield f"{self._packet(index)} v{index};"
+            yield f"v{index}.load(team.per_row({self.nodes[index].detail}));"
+        computed = self._computed(indices)
+        for index in computed:
+            yield f"{_KINDS[self.nodes[index].kind]} v{index}[ROWS];"
+        yield from _block("EACH(i, ROWS) {", map(self._assignment, computed)) if computed else ()
+
+    def _reduce(self, level: int, each: Pass) -> Iterator[str]:
+        additions = []
+        for index in each.reductions:
+            node, total = self.nodes[index], self.totals[index]
+            added = _EXPRESSIONS[node.op].format(total, self._name(node.args[0]))
+            additions.append(f"if (!ALONG || i < team.count(entry)) {total} = {added};")
+        maxima = sum((self.nodes[i].op == "max") << n for n, i in enumerate(each.reductions))
+        yield f"Float totals{level}[{len(each.reductions)} * ROWS];"
+        call = f"if (!team.reduce<{maxima}>({level}, totals{level}, "
+        yield from self._visit(call, self._per_entry(each, additions), ")) return;")
+
+    def _give(self, in_row: bool) -> Iterator[str]:
+        kernel, width = self.kernel, "WIDTH" if in_row else "ROWS"
+        first = len(kernel.dtypes) - len(kernel.outputs)
+        outputs = {
+            array: index
+            for array, index in enumerate(kernel.outputs, first)
+            if self.nodes[index].in_row == in_row
+        }
+        for array in outputs:
+            yield f"Packet<{_FORMATS.get(kernel.dtypes[array], 'Working')}, {width}> out{array};"
+        sets = [f"out{array}.set(i, {self._name(index)});" for array, index in outputs.items()]
+        if in_row:
+            yield from self._per_entry(kernel.passes[-1], sets)
+        elif sets:
+            yield from _block("EACH(i, ROWS) {", sets)
+        for array in outputs:
+            if kernel.folds:
+                yield f"team.fold({array}, {'entry' if in_row else 0}, out{array});"
+            else:
+                place = f"at({array}, entry)" if in_row else f"per_row({array}, true)"
+                yield f"out{array}.store(team.{place});"
+
+    def _per_entry(self, each: Pass, last_lines: list[str]) -> Iterator[str]:
+        if not self.kernel.resident_runs:
+            yield from self._fetch(self._loads(each.body))
+        assignments = map(self._assignment, self._computed(each.body))
+        yield from _block("EACH(i, WIDTH) {", [*assignments, *last_lines])
+
+    def _visit(self, call: str, lines: Iterable[str], closing: str) -> list[str]:
+        return _block(f"{call}[&](i64 entry, int slot) {{", lines, f"}}{closing}")
+
+    def _fetch(self, loads: Iterable[int]) -> list[str]:
+        return [f"v{i}[slot].load(team.at({self.nodes[i].detail}, entry));" for i in loads]
+
+    def _loads(self, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.nodes[index].op == "load"]
+
+    def _computed(self, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.nodes[index].args]
+
+    def _is_single(self, load: Node) -> bool:
+        is_per_row = self.kernel.is_along and not load.in_row
+        return is_per_row or self.kernel.is_uniform[int(load.detail)]
+
+    def _packet(self, index: int) -> str:
+        node = self.nodes[index]
+        format = _FORMATS.get(self.kernel.dtypes[int(node.detail)], "Working")
+        return f"Packet<{format}, {1 if self._is_single(node) else 'WIDTH'}>"
+
+    def _assignment(self, index: int) -> str:
+        node, name = self.nodes[index], self._name(index)
+        declaration = f"const {_KINDS[node.kind]} " if name == f"v{index}" else ""
+        return f"{declaration}{name} = {_EXPRESSIONS[node.op].format(*map(self._name, node.args))};"
+
+    def _name(self, index: int) -> str:
+        node = self.nodes[index]
+        if node.op == "constant":
+            return _literal(node.detail)
+        if node.op == "number":
+            return f"call.numbers[{node.detail}]"
+        if node.op == "load":
+            return f"v{index}{'[slot]' * node.in_row}[{0 if self._is_single(node) else 'i'}]"
+        if node.op in REDUCTIONS:
+            return self.totals[index]
+        if not node.in_row:
+            return f"v{index}[i % ROWS]"
+        return f"v{index}[slot][i]" if index in self.kept else f"v{index}"
+
+
+def _literal(detail: int | str) -> str:
+    if isinstance(detail, int):
+        return f"Int({detail}ull)"
+    value = float.fromhex(detail)
+    if math.isfinite(value):
+        return f"Float({detail})"
+    return "not_a_number()" if math.isnan(value) else f"({'-' * (value < 0)}infinity())"

@@ -1,0 +1,101 @@
+// The primitives, and a thread's few elements of an array. `Float` is the working type, and `Int`
+// is unsigned and as wide.
+
+#define DEVICE __device__ __forceinline__
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+DEVICE float bitcast(unsigned x) { return __uint_as_float(x); }
+DEVICE double bitcast(u64 x) { return __longlong_as_double(x); }
+DEVICE unsigned bitcast(float x) { return __float_as_uint(x); }
+DEVICE u64 bitcast(double x) { return __double_as_longlong(x); }
+DEVICE Float infinity() { return __uint_as_float(0x7F800000); }
+DEVICE Float not_a_number() { return __uint_as_float(0x7FC00000); }
+DEVICE i64 smaller(i64 x, i64 y) { return x < y ? x : y; }
+
+// How elements are stored, and the word that they travel in.
+
+struct Working {
+  using Stored = Int;
+  using Word = Int;
+  static DEVICE Float widen(Stored bits) { return bitcast(bits); }
+  static DEVICE Stored narrow(Float x) { return bitcast(x); }
+};
+
+struct Float16 {
+  using Stored = unsigned short;
+  using Word = unsigned;
+  static DEVICE float widen(Stored bits) { return from_float16(bits); }
+  static DEVICE Stored narrow(float x) { return to_float16(x); }
+};
+
+struct BFloat16 {
+  using Stored = unsigned short;
+  using Word = unsigned;
+  static DEVICE float widen(Stored bits) { return bitcast(unsigned(bits) << 16); }
+  static DEVICE Stored narrow(float x) { return to_bfloat16(x); }
+};
+
+struct Bool {
+  using Stored = unsigned char;
+  using Word = unsigned;
+  static DEVICE bool widen(Stored bits) { return bits != 0; }
+};
+
+// Some elements of an array: where the first is, the bytes to the next, and how many exist.
+struct Place {
+  char* first;
+  i64 stride;
+  int count;
+};
+
+// N elements as they are stored. They are widened only when used, so that loads overlap.
+template <class Format, int N>
+class Packet {
+  using Stored = typename Format::Stored;
+  using Word = typename Format::Word;
+  static constexpr int PER_WORD = sizeof(Word) / sizeof(Stored);
+  static constexpr int WORDS = (N + PER_WORD - 1) / PER_WORD;
+  static constexpr int BYTES = WORDS * sizeof(Word);
+
+  struct alignas(BYTES < 16 ? BYTES : 16) Words {
+    Word at[WORDS];
+  } words;
+
+  // Strides and alignment are tested as the kernel runs, so a new layout compiles nothing.
+  static DEVICE bool is_whole(Place place) {
+    return N > 1 && N >= PER_WORD && place.count == N && place.stride == i64(sizeof(Stored)) &&
+           u64(place.first) % alignof(Words) == 0;
+  }
+  static DEVICE int shift(int i) { return i % PER_WORD * 8 * sizeof(Stored); }
+  DEVICE Stored bits(int i) const { return Stored(words.at[i / PER_WORD] >> shift(i)); }
+
+  DEVICE void set_bits(int i, Stored bits) {
+    Word& word = words.at[i / PER_WORD];
+    word = (i % PER_WORD ? word : 0) | Word(bits) << shift(i);
+  }
+
+ public:
+  DEVICE auto operator[](int i) const { return Format::widen(bits(i)); }
+
+  // Elements are set in order, from the first.
+  DEVICE void set(int i, Float x) { set_bits(i, Format::narrow(x)); }
+
+  DEVICE void load(Place place) {
+    if (is_whole(place)) {
+      words = *(const Words*)place.first;
+    } else {
+      EACH(i, N) set_bits(i, i < place.count ? *(const Stored*)(place.first + i * place.stride) : 0);
+    }
+  }
+
+  DEVICE void store(Place place) const {
+    if (is_whole(place)) {
+      *(Words*)place.first = words;
+    } else {
+      EACH(i, N) if (i < place.count) *(Stored*)(place.first + i * place.stride) = bits(i);
+    }
+  }
+};

@@ -1,0 +1,27 @@
+import emulation
+import pytest
+
+import arrayops as ao
+import arrayops_fused.cuda
+from arrayops._registry import offer
+
+
+@pytest.fixture
+def use_device(monkeypatch):
+    """Makes `fused-cuda` run on an emulated device of the test's own, and returns that."""
+
+    def use(device):
+        engine = device.engine()
+        monkeypatch.setattr(arrayops_fused.cuda, "_engine_on", lambda index: engine)
+        offer.cache_clear()
+        return device
+
+    monkeypatch.setattr(emulation.standin_cupy.state, "flushes", False)
+    with ao.use("fused-cuda"):
+        yield use
+    offer.cache_clear()
+
+
+@pytest.fixture
+def device(use_device):
+    return use_device(emulation.Device())

@@ -1,0 +1,147 @@
+"""Puts a stand-in for CuPy in its place, and has g++ and runtime.cpp serve as the GPU.
+
+Everything else is the product's own: the adapter, the plan, the CUDA source, the grid and the bytes
+of the argument. As a pytest plugin, `-p emulation`, it gives the kit two libraries:
+`emulated:fused-cuda` checks the kernels, and `standin_cupy:portable` the adapter.
+"""
+
+import ctypes
+import hashlib
+import subprocess
+import tempfile
+from functools import cache, partial
+from os import environ, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+import arrayops_fused.cuda
+from arrayops.conformance import _libraries
+from arrayops_fused import _engine
+from arrayops_fused.cuda import _launch, _nvrtc
+
+from . import standin_cupy
+
+HERE = Path(__file__).parent
+# As on the GPU, nothing is contracted, and a pointer to any type may be cast to any other.
+FLAGS = "-std=c++17 -O1 -shared -fPIC -ffp-contract=off -fno-strict-aliasing -fno-math-errno"
+REPORTING = (
+    "-march=native -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0"
+    " -fno-gnu-unique -nostdlib -lm"
+)
+
+
+class Fault(Exception):
+    """A kernel did what a GPU would not forgive."""
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+def _build(source, flags, mode=ctypes.RTLD_LOCAL):
+    folder = Path(environ.get("EMULATION_CACHE_DIR") or _folder().name)
+    path = folder / f"{hashlib.sha256((flags + source).encode()).hexdigest()}.so"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            command = ["g++", "-x", "c++", "-", *flags.split(), "-o", f"{scratch}/kernel.so"]
+            subprocess.run(command, input=source.encode(), check=True)
+            replace(f"{scratch}/kernel.so", path)
+    return ctypes.CDLL(str(path), mode)
+
+
+def _text(name):
+    return (HERE / name).read_text("utf-8")
+
+
+@cache
+def _runtime():
+    launch = _build(_text("runtime.cpp"), FLAGS, ctypes.RTLD_GLOBAL).launch
+    pointer, word = ctypes.c_void_p, ctypes.c_uint64
+    launch.argtypes = [pointer, pointer, word, ctypes.c_uint, pointer, word, pointer, word, word]
+    launch.restype = ctypes.c_char_p
+    return launch
+
+
+@cache
+def _library(source):
+    _runtime()
+    return _build(_text("prelude.h") + source + _text("epilogue.h"), f"{FLAGS} {REPORTING}")
+
+
+@cache
+def assert_compiles(source):
+    """NVRTC makes machine code of it for A100 and H100, with no warning and no register spilled."""
+    for architecture in ("sm_80", "sm_90"):
+        code, log = _nvrtc.compile_source(source, architecture, "--ptxas-options=-v")
+        assert code.startswith(b"\x7fELF")
+        assert " 0 bytes spill stores, 0 bytes spill loads" in log, log
+        assert "warning" not in log, log
+
+
+class Device:
+    """Has the methods of the driver's `Device`, and keeps a record of its launches."""
+
+    def __init__(self, edit=lambda source: source, most_blocks=2**31):
+        self.edit, self.most_blocks = edit, most_blocks
+        self.launches, self.regions = [], []
+
+    def load(self, source):
+        if environ.get("EMULATION_COMPILES"):
+            assert_compiles(source)
+        return _library(self.edit(source))
+
+    def launch(self, library, grid, threads, argument, stream):
+        self.launches = [*self.launches[-15:], (grid, threads, stream)]
+        written = [(*bounds, True) for bounds in standin_cupy.state.allocations]
+        regions, words = np.array(self.regions + written, np.uint64), np.frombuffer(argument, "u8")
+        fault = _runtime()(
+            library.enter,
+            library.facts,
+            grid[0] | grid[1] << 32,
+            threads,
+            words.ctypes.data,
+            words.nbytes,
+            regions.ctypes.data,
+            len(regions),
+            max(grid[0] - self.most_blocks, 0),
+        )
+        if fault:
+            raise Fault(fault.decode())
+
+    def engine(self):
+        """The product's, with a note of which memory each launch may read and write."""
+        target = _launch.target(self)
+
+        def watched(launch, operand_count, adapter, arrays, *rest):
+            bounds = [byte_bounds(array.host) for array in arrays]
+            self.regions = [(*each, index >= operand_count) for index, each in enumerate(bounds)]
+            standin_cupy.state.allocations.clear()  # from here, the launch's own
+            return launch(adapter, arrays, *rest)
+
+        def prepare(sweep):
+            launch = target.prepare(sweep)
+            return partial(watched, launch, len(sweep.operands)) if callable(launch) else launch
+
+        return partial(_engine.run, target._replace(prepare=prepare))
+
+
+class StandIn(_libraries.CuPy):
+    def __init__(self, name):
+        super().__init__("cupy")
+        self.flushes_subnormals = name == "standin_cupy"  # the kernels get no such allowance
+
+    def wrap(self, values):
+        standin_cupy.state.flushes = self.flushes_subnormals
+        return super().wrap(values)
+
+
+_libraries._LIBRARIES.update(emulated=StandIn, standin_cupy=StandIn)
+devices = [Device(), Device()]
+
+
+standin_cupy.install()
+arrayops_fused.cuda._engine_on = cache(lambda index: devices[index].engine())
