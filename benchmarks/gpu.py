@@ -1,7 +1,7 @@
 """Times fused-cuda beside a device copy, torch, CuPy and GPyTorch, and prints ratios.
 
-Every array has 256 MB. The contenders take turns on the same data. Exits with 1 if a target is
-missed; the targets are meant for an H100.
+Every array has 256 MB. The contenders take turns on the same data, and a time includes any wait for
+Python. Exits with 1 if a target is missed; the targets are meant for an H100.
 """
 
 import statistics
@@ -31,7 +31,7 @@ ROWWISE = {"softmax": torch.softmax, "log_softmax": torch.log_softmax, "logsumex
 
 def milliseconds(call):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()  # so that the device is busy, and the clock does not wait for Python
+    call()
     start.record()
     for _ in range(CALLS):
         call()

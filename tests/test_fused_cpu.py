@@ -150,6 +150,15 @@ def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
     assert [run(2.0), run(2.0), run(2.0)] == ["2.0 compiled", "2.0 compiled", "2.0 loaded"]
 
 
+def test_a_trace_does_not_depend_on_the_hash_seed(python, tmp_path):
+    source = "import arrayops as ao; ao.vjp(ao.logsumexp, [1], b=[2], wrt=('x', 'b'))[1](1.0)"
+    counts = set()
+    for seed in (1, 2, 3):
+        python(source, NUMBA_CACHE_DIR=tmp_path, PYTHONHASHSEED=seed)
+        counts.add(len([*tmp_path.rglob("*.kernel_*.nbi")]))
+    assert counts == {2}
+
+
 def test_a_cpu_with_no_extensions(python, tmp_path):
     source = """
         import numpy as np, arrayops as ao

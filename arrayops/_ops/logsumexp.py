@@ -156,7 +156,7 @@ def _scaled_partials(
             partials = {name: partial * spoiler for name, partial in partials.items()}
 
     dropped, products = is_dropped(xp, x, where), {}
-    for name in factors.keys() & partials.keys():
+    for name in filter(factors.__contains__, partials):
         factor, partial = xp.where(dropped, 0.0, factors[name]), partials[name]
         partial = xp.where((factor == 0.0) & xp.isinf(partial), 0.0, partial)
         products[name] = xp.where(dropped, 0.0, weighted(xp, partial, factor))

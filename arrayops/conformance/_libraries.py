@@ -189,7 +189,7 @@ class CuPy(Library):
         return np.shares_memory(stand_in(first), stand_in(second))
 
     def memory_of(self, array: Native) -> object:
-        return array.data.mem if array.size else array
+        return array if array.base is None else array.base  # its memory takes no weak reference
 
 
 def _span(values: Array) -> tuple[Array, int]:

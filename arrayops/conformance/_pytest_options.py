@@ -2,10 +2,12 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from arrayops.conformance._runner import Target, Task, plan
+from arrayops.conformance._worst import table
 
 _SUITE = Path(__file__).with_name("_suite.py")
 _TASKS = pytest.StashKey[list[Task]]()
@@ -20,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="what to check, such as torch:fused-cpu; repeatable (default: numpy)",
     )
     group.addoption("--full", action="store_true", help="denser sweeps and rows of 2^24")
+    group.addoption("--errors", action="store_true", help="end with each op's worst errors")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -48,13 +51,18 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    answered = Counter(
-        str(value)
-        for outcome in ("passed", "failed")
-        for report in terminalreporter.getreports(outcome)
-        for name, value in report.user_properties
-        if name == "ran"
-    )
+    def recorded(wanted: str) -> list[Any]:
+        return [
+            value
+            for outcome in ("passed", "failed")
+            for report in terminalreporter.getreports(outcome)
+            for name, value in report.user_properties
+            if name == wanted
+        ]
+
     terminalreporter.section("implementations that ran")
-    for description, count in sorted(answered.items()):
+    for description, count in sorted(Counter(recorded("ran")).items()):
         terminalreporter.line(f"{count:5} checks of {description}")
+    if errors := recorded("error"):
+        terminalreporter.section("worst errors in ULPs: value / first / second derivative")
+        terminalreporter.line(table(errors))

@@ -39,6 +39,12 @@ def test_a_pass_names_the_implementation_that_ran(kit):
     assert "1 checks of numpy:portable (value: portable)" in done.stdout
 
 
+def test_the_table_of_errors(kit):
+    done = kit("--backend", "numpy:portable", "--errors", "-k", ONE_CHECK)
+    row = re.search(r"^\| `sigmoid` \| – / – / – \| (\S+) / – / – \|", done.stdout, re.MULTILINE)
+    assert 0.5 < float(row[1]) <= 4
+
+
 def test_by_default_the_dispatcher_chooses_on_numpy(kit):
     done = kit("--full", "-k", ONE_CHECK, ARRAYOPS_DISABLE="fused-cpu")
     assert outcomes(done) == {"passed": 1}, done.stdout

@@ -40,7 +40,7 @@ print(*[each.data.ptr for each in (*arrays, y, ao.softmax(y))])
         == "\n".join(
             [
                 "load sm_90 in 41",
-                *["launch 241 in 41: 5,1,1 of 256,1,1 on 1099511627776, from {} to {}"] * 2,
+                *["launch 241 in 41: 2,1,1 of 256,1,1 on 1099511627776, from {} to {}"] * 2,
                 "load sm_80 in 40",
                 "launch 240 in 40: 3,1,1 of 512,1,1 on 1, from {} to {}",
             ]

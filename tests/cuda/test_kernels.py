@@ -72,6 +72,11 @@ def test_the_team_fits_the_row(shape, launches, device):
     assert [(grid, threads) for grid, threads, _ in device.launches] == launches
 
 
+def test_a_few_columns_still_fill_the_device(device):
+    ao.softmax(cupy.zeros((4096, 256), "float32"), 0)
+    assert device.launches == [((16, 1), 512, 0)]  # of 16 columns each, and not of 128
+
+
 def test_indices_beyond_32_bits(use_device, monkeypatch):
     """Only the last block runs, so the other pages of these 8 GB are never touched."""
     use_device(emulation.Device(most_blocks=1))

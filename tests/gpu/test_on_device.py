@@ -32,12 +32,13 @@ def x(rng):
 
 
 @IMPLEMENTATIONS
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_torch_never_waits_for_the_device(name, x):
     tensor = torch.from_numpy(x).cuda()
     with ao.use(name):
         assert ao.explain(ao.softmax, tensor).backend == name
-        torch.cuda.set_sync_debug_mode("error")
         try:
+            torch.cuda.set_sync_debug_mode("error")
             results = model(tensor)
         finally:
             torch.cuda.set_sync_debug_mode("default")

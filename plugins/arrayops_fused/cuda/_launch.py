@@ -21,6 +21,9 @@ _FEWEST_THREADS = 256  # in a block
 _SEGMENT = 4 * RUN * MOST_THREADS  # a longer row is shared among blocks
 _FOLD_PIECE = 1024  # rows that a warp adds up, in so few rounds that it needs no compensation
 _ENOUGH_ITEMS = 2**17  # to fill a GPU with teams of one
+_ENOUGH_BLOCKS = 256
+_FEWEST_NEIGHBOURS = 4  # threads whose loads fill a sector of memory
+_MOST_ROUNDS = 4  # of an elementwise thread, which spreads the cost of finding its place
 _REGISTERS = 64  # that a thread may spend on values that outlive one entry
 _MOST_UNROLLED = 4096  # primitives
 
@@ -63,7 +66,8 @@ def _prepare(device: Device, sweep: Sweep) -> Launch | Decline:
 
     if not is_along:  # the kernel steps along the lanes itself; a folded output has one per piece
         first_output = len(sweep.operands) if sweep.folds else len(dtypes)
-        count = sweep.pieces if sweep.folds else math.ceil(lanes.size / kernel.width)
+        step = kernel.width * (_FEWEST_THREADS * _MOST_ROUNDS if kernel.walks else 1)
+        count = sweep.pieces or math.ceil(lanes.size / step)
         loops.insert(0, Extent(count, (0,) * first_output + lanes.strides[first_output:]))
     if len(loops) > MOST_LOOPS:
         return Decline(f"the arrays have more than {MOST_LOOPS} axes that cannot be merged")
@@ -90,6 +94,7 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
         dtypes=tuple(view.dtype for view in sweep.views),
         is_uniform=tuple(step == 0 and lanes.size > 1 for step in lanes.strides),
         is_along=is_along,
+        walks=sweep.folds or sweep.row is None,
         folds=sweep.folds,
         chunk=chunk,
         width=chunk,
@@ -120,8 +125,9 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
 def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Extent]) -> _Sizes:
     items = math.prod(loop.size for loop in loops)
     shares, segment_size, rounds, low = 1, max(row, 1), 1, 1
-    if kernel.folds:
-        members = min(_power_of_two(lanes / kernel.width), _WARP)
+    if kernel.walks:
+        most_members = _WARP if kernel.folds else _FEWEST_THREADS
+        members = min(_power_of_two(lanes / kernel.width), most_members)
         rounds = math.ceil(lanes / (loops[0].size * members * kernel.width))
     else:
         members = shares = min(_power_of_two(row / RUN), MOST_THREADS)
@@ -129,6 +135,8 @@ def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Extent]) -> _Size
         segment_size = math.ceil(segment_size / (segments * shares * RUN)) * shares * RUN
         if not kernel.is_along:  # neighbouring threads take neighbouring rows
             low = min(_power_of_two(items), _WARP)
+            while low > _FEWEST_NEIGHBOURS and items * segments < _ENOUGH_BLOCKS * low:
+                low //= 2
             members = 1 if items >= _ENOUGH_ITEMS else min(shares, MOST_THREADS // low)
     return _Sizes(
         items=items,

@@ -53,6 +53,7 @@ class Kernel(NamedTuple):
     is_uniform: tuple[bool, ...]
     """For each operand, whether a thread's values all come from one element."""
     is_along: bool
+    walks: bool
     folds: bool
     chunk: int
     width: int
@@ -82,6 +83,7 @@ def source(kernel: Kernel) -> str:
         "ARRAYS": len(kernel.dtypes),
         "NUMBERS": kernel.number_count,
         "ALONG": kernel.is_along,
+        "WALKS": kernel.walks,
         "FOLDS": kernel.folds,
         "CHUNK": kernel.chunk,
         "WIDTH": kernel.width,

@@ -2,8 +2,8 @@
 //
 // A team of threads works on one item. Each thread computes WIDTH values at a time, which lie
 // either ALONG a row, or across neighbouring rows. The second also serves elementwise ops, whose
-// rows have one entry, and pairs of points. If the kernel FOLDS, the team's members take different
-// rows, and outputs are summed over them.
+// rows have one entry, and pairs of points. If the team WALKS, its members take different rows,
+// for several rounds; if it also FOLDS, outputs are summed over all of those.
 //
 // A sum's order depends on the row's length alone, so every team gives the same bits. The row is cut
 // into segments, and a segment into chunks, which are dealt round to `shares`. A share adds its
@@ -11,7 +11,7 @@
 
 constexpr int ROWS = ALONG ? 1 : WIDTH;  // that a thread has in hand
 [[maybe_unused]] constexpr int SLOTS = RESIDENT_RUNS ? RESIDENT_RUNS * RUN / WIDTH : 1;
-constexpr bool MAY_SPLIT = HAS_RUNS && !RESIDENT_RUNS && !FOLDS;
+constexpr bool MAY_SPLIT = HAS_RUNS && !RESIDENT_RUNS && !WALKS;
 constexpr bool TAKES_TURNS = MAY_SPLIT && !ALONG;  // a thread may have several shares
 constexpr int WARP = 32;
 
@@ -51,7 +51,7 @@ class Team {
 
   DEVICE bool exists() const { return item < call.items; }
   DEVICE int turns() const { return TAKES_TURNS ? int(call.shares) >> int(call.member_bits) : 1; }
-  DEVICE int first_share() const { return FOLDS ? 0 : member * turns(); }
+  DEVICE int first_share() const { return WALKS ? 0 : member * turns(); }
 
   DEVICE int count_of(i64 left) const {
     return exists() && left > 0 ? int(smaller(left, WIDTH)) : 0;
@@ -107,7 +107,7 @@ class Team {
       const u64 outer = level + 1 < int(call.loop_count) ? rest / call.loops[level].size : 0;
       const i64 index = rest - outer * call.loops[level].size;
       EACH(array, ARRAYS) bases[array] += index * call.loops[level].strides[array];
-      if (level == 0) lane = (FOLDS ? (index * call.rounds << member_bits) + member : index) * WIDTH;
+      if (level == 0) lane = (WALKS ? (index * call.rounds << member_bits) + member : index) * WIDTH;
       rest = outer;
     }
   }
@@ -125,7 +125,7 @@ class Team {
   DEVICE Place per_row(int array, bool to_write = false) const {
     Place place = at(array, 0);
     if (ALONG) place.count = exists();
-    if (to_write && (member != 0 || blockIdx.y != 0)) place.count = 0;
+    if (to_write && !WALKS && (member != 0 || blockIdx.y != 0)) place.count = 0;
     return place;
   }
 
@@ -169,7 +169,7 @@ class Team {
         EACH(i, N) tree[level][i] = totals[i];
       }
     }
-    if constexpr (!FOLDS && (ALONG || HAS_RUNS)) {
+    if constexpr (!WALKS && (ALONG || HAS_RUNS)) {
       EACH(i, N) {
         totals[i] = across_members(totals[i], [&](Float x, Float y) { return combine(i, x, y); });
       }
@@ -188,9 +188,9 @@ class Team {
     if (exists() && member == 0) *output = round == 0 ? sum : *output + sum;
   }
 
-  // Moves a folding team on to its next rows, if there are any.
+  // Moves a walking team on to its next rows, if there are any.
   DEVICE bool advance() {
     lane += WIDTH << int(call.member_bits);
-    return FOLDS && ++round < int(call.rounds);
+    return WALKS && ++round < int(call.rounds);
   }
 };

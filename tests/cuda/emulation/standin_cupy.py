@@ -54,6 +54,8 @@ class MemoryPointer:
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    base = None
+
     def __init__(self, shape, dtype, memptr, strides):
         memory = memptr.mem.reshape(-1).view(np.uint8)
         offset = memptr.ptr - memory.ctypes.data
@@ -79,7 +81,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _compute(ufunc, *inputs)
 
     def __getitem__(self, index):
-        return _wrap(self.host[index], self._device)
+        return _view(lambda host: np.asarray(host[index]), self)
 
     def __setitem__(self, index, values):
         _on_device(self)[index] = _on_device(values)
@@ -125,9 +127,12 @@ def _compute(function, *inputs, **options):
 
 def _view(function, x, *args, **options):
     result = function(x.host, *args, **options)
-    if x.size and not np.may_share_memory(result, x.host):
+    array = _wrap(result, x._device)
+    if np.may_share_memory(result, x.host):
+        array.base = x if x.base is None else x.base
+    elif result.size and result.ndim:
         _on_device(x)  # it was copied
-    return _wrap(result, x._device)
+    return array
 
 
 def empty(shape, dtype):
