@@ -22,6 +22,7 @@ class Differentiable(Protocol):
 
     It gives one array, or a tuple of which only the first has a derivative. If the first array
     gains a leading axis, and each other one that axis or one of size 1, the op maps over it.
+    Adapters use this protocol and never implement it, so it may gain members.
     """
 
     def value(self, arrays: Sequence[Array]) -> Any:
@@ -60,8 +61,12 @@ class Adapter:
         """The name of an array's device."""
         return str(array_api_compat.device(x))
 
+    def placement(self, x: Array) -> Any:
+        """The `device=` argument that puts a new array beside `x`."""
+        return array_api_compat.device(x)
+
     def is_writable(self, x: Array) -> bool:
-        """Whether `x[...] = values` works."""
+        """Whether `x[...] = values` works, and gives each element its own value."""
         return bool(array_api_compat.is_writeable_array(x))
 
     # Dtypes
@@ -94,10 +99,6 @@ class Adapter:
         """Whether work on these arrays builds a graph. The portable formula then runs, whole."""
         return False
 
-    def mapped_size(self) -> int:
-        """How many arrays each array stands for here, as it does inside a vectorising map."""
-        return 1
-
     def buffer(self, x: Array) -> Buffer | None:
         """The memory of `x`, if a raw kernel may use it unseen by the library.
 
@@ -123,13 +124,19 @@ class Adapter:
         """Return `op.value(arrays)`, with the op's own rules given to the library's autodiff."""
         return op.value(arrays)
 
-    def checkpoint(
+    # For tiled pairwise jobs. These are not public, and may change.
+
+    def _mapped_size(self) -> int:
+        """How many arrays each array stands for here, as it does inside a vectorising map."""
+        return 1
+
+    def _checkpoint(
         self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array]
     ) -> Sequence[Array]:
         """Return `function(*arrays)`, of which autodiff should save nothing but `arrays`."""
         return function(*arrays)
 
-    def outside_graph(
+    def _outside_graph(
         self,
         function: Callable[..., Sequence[Array]],
         arrays: Sequence[Array],
@@ -156,8 +163,3 @@ def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
         return x
     with adapter.isolated(x):  # it may copy
         return adapter.namespace.reshape(x, shape)
-
-
-def device_of(x: Array) -> Any:
-    """The `device=` argument that puts a new array beside `x`."""
-    return array_api_compat.device(x)

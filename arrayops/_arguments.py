@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayops._adapter import Adapter, cast, device_of
+from arrayops._adapter import Adapter, cast
 from arrayops._op import Op
 from arrayops._registry import adapter_for
 from arrayops._types import LARGEST, WORKING_DTYPE, Arguments, Array, Shape, promote
@@ -103,15 +103,19 @@ def check_out(op: Op, out: Array, checked: Checked) -> None:
     if out.shape != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}; give it the result's, {shape}")
     if not adapter.is_writable(out):
-        raise ValueError("out cannot be written; pass a writable array or leave out= away")
+        raise ValueError("out cannot be written; pass a writable array whose elements are distinct")
     if adapter.is_recording([out, *op.arrays_in(arguments).values()]):
-        raise ValueError("out cannot be used while a derivative is recorded; leave out= away")
+        raise ValueError(
+            "out cannot be used while a derivative is recorded, or inside a transform such as "
+            "vmap; leave out= away"
+        )
 
 
 def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
     """Numbers from the host, as an array beside `like`."""
     values = np.asarray(values)
-    xp, target = adapter.namespace, {"dtype": adapter.dtype(dtype), "device": device_of(like)}
+    xp = adapter.namespace
+    target = {"dtype": adapter.dtype(dtype), "device": adapter.placement(like)}
     with adapter.isolated(like):
         if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
             return xp.full((), values.astype(dtype).item(), **target)
@@ -155,12 +159,21 @@ def _check_real(name: str, adapter: Adapter, array: Array) -> None:
 
 
 def _literal(name: str, value: Any) -> Array:
+    _check_items(name, value)
     try:
         array = np.asarray(float(value) if type(value) is int else value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"{name} does not form an array ({error}); pass an array") from None
     _check_real(name, adapter_for(array), array)
     return array
+
+
+def _check_items(name: str, value: Any) -> None:
+    """NumPy would convert another library's arrays, and drop their derivatives, or a mask."""
+    for item in value if isinstance(value, list | tuple) else ():
+        if hasattr(item, "shape") and type(item) is not np.ndarray and not np.isscalar(item):
+            raise TypeError(f"{name} is a list with a {type(item).__name__}; stack it in one array")
+        _check_items(name, item)
 
 
 def _dtype_without_floats(op: Op, given: Arguments, adapter: Adapter, arrays: Arguments) -> str:

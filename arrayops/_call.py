@@ -8,9 +8,10 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from arrayops._adapter import Adapter, reshape
+from arrayops._answers import check_answer
 from arrayops._formula import Engine
 from arrayops._hooks import Decline, Direction, Implementation, Request
-from arrayops._op import Op
+from arrayops._op import Op, OwnFormula
 from arrayops._registry import PORTABLE, Backend, offer
 from arrayops._types import Arguments, Array
 
@@ -110,9 +111,24 @@ class Call:
         for backend in self.backends:
             answer = offer(backend, request)
             outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
-            refusal = outcome.reason if isinstance(outcome, Decline) else None
-            log.append(Verdict(direction, backend.name, refusal))
-            if refusal is None:
-                return outcome
+            if isinstance(outcome, Decline):
+                log.append(Verdict(direction, backend.name, str(outcome.reason)))
+                continue
+            log.append(Verdict(direction, backend.name, None))
+            if not isinstance(answer, OwnFormula):
+                self._check(backend.name, outcome, arrays, rest.get("wrt"))
+            return outcome
         refusals = "; ".join(f"{each.backend}: {each.refusal}" for each in log)
         raise RuntimeError(f"{self.op.name}: every implementation declined ({refusals})")
+
+    def _check(
+        self, backend: str, outcome: Any, arrays: Sequence[Array], wrt: Sequence[str] | None
+    ) -> None:
+        arguments = dict(zip(self.names, arrays, strict=False), **self.options)
+        if wrt is None:
+            frame = self.op.frame(arguments)
+            shapes = [frame.result_shape] * frame.value_count
+        else:
+            shapes = [tuple(arguments[name].shape) for name in wrt]
+        source = f"{self.op.name}: the {'vjp' if wrt else 'value'} of backend {backend!r}"
+        check_answer(source, self.adapter, outcome, shapes, wrt is not None or len(shapes) > 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayops._adapter import cast, reshape
 from arrayops._arguments import Checked, check, check_beside, new_array, refusing_as
-from arrayops._dispatch import bind, deliver, make_call
+from arrayops._dispatch import bind, bytecode_compiler, deliver, make_call
 from arrayops._op import Op
 from arrayops._registry import adapter_for
 from arrayops._types import WORKING_DTYPE, Arguments, Array
@@ -26,6 +26,8 @@ def vjp(
     >>> pullback(np.ones(2))
     (array([5.00000000e-01, 4.24835426e-18]),)
     """
+    if (compiler := bytecode_compiler()) is not None:
+        return compiler.vjp(op, *args, wrt=wrt, **options)  # type: ignore[no-any-return]
     record, given = bind("vjp", op, args, options)
     caller = f"vjp of {record.name}"
     with refusing_as(caller):
@@ -40,7 +42,7 @@ def vjp(
     ]
     wanted = [name in names for name in call.names]
 
-    def pullback(grad: Array) -> tuple[Array, ...]:
+    def eager_pullback(grad: Array) -> tuple[Array, ...]:
         with refusing_as(caller):
             grad = check_beside("grad", grad, adapter, arrays[0], result_shape)
         gradients = call.vjp(arrays, grad, wanted)
@@ -48,6 +50,11 @@ def vjp(
             adapter.deliver(cast(adapter, reshape(adapter, gradients[index], shape), dtype))
             for index, shape, dtype in targets
         )
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        if (compiler := bytecode_compiler()) is not None:
+            return tuple(compiler.outside_graph(eager_pullback, grad))
+        return eager_pullback(grad)
 
     return deliver(checked, adapter.differentiate(call, arrays)), pullback
 
@@ -67,6 +74,8 @@ def jvp(
     >>> jvp(ao.sigmoid, (np.array([0.0, 40.0]),), (np.ones(2),))
     (array([0.5, 1. ]), array([2.50000000e-01, 4.24835426e-18]))
     """
+    if (compiler := bytecode_compiler()) is not None:
+        return tuple(compiler.call("jvp", op.__name__, args, tangents, wrt, **options))
     for name, value in (("args", args), ("tangents", tangents)):
         if not isinstance(value, tuple | list):
             raise TypeError(f"jvp: {name} is a {type(value).__name__}; pass a tuple, as in (x,)")

@@ -15,14 +15,22 @@ from arrayops._types import Arguments, Array
 
 
 def dispatch(op: Op, /, **arguments: Any) -> Any:
-    # torch.compile reads Python's bytecode, and cannot follow it through caches and entry points.
-    # It has to be turned aside before the first of those, so no adapter can do it.
-    compiler = getattr(sys.modules.get("torch"), "compiler", None)
-    if compiler is not None and compiler.is_dynamo_compiling():
-        from arrayops_torch._dynamo import run_compiled
-
-        return run_compiled(op, arguments)
+    if (compiler := bytecode_compiler()) is not None:
+        return compiler.call("op", op.name, **arguments)
     return run(op, arguments)
+
+
+def bytecode_compiler() -> Any:
+    """Our module for torch.compile if that is reading this call, and otherwise None.
+
+    It cannot follow Python through caches and entry points. It has to be turned aside before the
+    first of those, so no adapter can do it.
+    """
+    if "torch._dynamo" not in sys.modules:
+        return None
+    from arrayops_torch import _dynamo
+
+    return _dynamo if _dynamo.is_reading() else None
 
 
 def run(op: Op, arguments: Arguments) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from arrayops._call import watching
-from arrayops._dispatch import bind, check_with_out, make_call
+from arrayops._dispatch import bind, bytecode_compiler, check_with_out, make_call
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +28,8 @@ def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanatio
     ...     explain(ao.softmax, np.zeros(3)).backend
     'portable'
     """
+    if (compiler := bytecode_compiler()) is not None:
+        return compiler.outside_graph(explain, op, *args, **options)  # type: ignore[no-any-return]
     record, given = bind("explain", op, args, options)
     with watching() as log:
         call, arrays = make_call(record, check_with_out(record, given))

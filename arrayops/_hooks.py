@@ -27,7 +27,7 @@ class Request:
     device: str
     """Such as "cpu" or "cuda:0"."""
     dtypes: tuple[str, ...]
-    """One name for each array argument, in the signature's order. The first is the result's."""
+    """Of each array that the callable receives, less the cotangent. A value has the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +47,8 @@ def arrayops_implementation(request: Request) -> Implementation | Decline | None
     """Return a callable that serves this request, a `Decline`, or None.
 
     A value is asked for as `f(*data, **rest)` and a vjp as `f(grad, *data, wrt=names, **rest)`,
-    where `rest` holds all the op's other parameters but `out`. The callable may return a
-    `Decline` too.
+    where `rest` holds all the op's other parameters but `out`; take `**rest` for any added later.
+    Arrays are padded with leading axes of size 1 to line up, and `axis` is a tuple of negative
+    ints. A vjp returns a tuple, with one gradient for each name in `wrt`, shaped as its argument
+    was received. The callable may return a `Decline` too.
     """

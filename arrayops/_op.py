@@ -231,10 +231,14 @@ def _op_named(name: str) -> Op:
     return OPS[name]
 
 
+class OwnFormula(partial[Any]):
+    """An implementation whose results need no checking."""
+
+
 def implement(request: Request, engine: Engine) -> Implementation:
     """The implementation of a request that runs the op's own formulas on `engine`."""
     op = OPS[request.op]
-    return partial(op.evaluate if request.direction == "value" else op.pull_back, engine)
+    return OwnFormula(op.evaluate if request.direction == "value" else op.pull_back, engine)
 
 
 Function = TypeVar("Function", bound=Callable[..., Any])

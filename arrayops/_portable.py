@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from arrayops import _tiles
-from arrayops._adapter import Adapter, cast, device_of
+from arrayops._adapter import Adapter, cast
 from arrayops._call import Call
 from arrayops._formula import Job, Result
 from arrayops._hooks import Implementation, Request, hookimpl
@@ -55,7 +55,7 @@ class _LibraryMath:
         self._job = job
         self._placement = {
             "dtype": adapter.dtype(job.dtype),
-            "device": device_of(job.first_array),
+            "device": adapter.placement(job.first_array),
         }
         # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
         self._sums_plainly = job.is_pairwise and adapter.is_traced(list(job.arrays.values()))

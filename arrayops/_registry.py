@@ -1,13 +1,14 @@
 """Which backends there are, in what order they are asked, and what they answered."""
 
+import inspect
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import array_api_compat
@@ -19,6 +20,7 @@ from arrayops._hooks import Decline, Implementation, Request
 
 PORTABLE = "portable"
 _ENTRY_POINT_GROUP = "arrayops.backends"
+_HOOK_NAMES = ("arrayops_adapter", "arrayops_implementation")
 
 
 class Backend:
@@ -37,6 +39,8 @@ class Backend:
                 f"backend {name!r} has no hook; pass a module or an instance with "
                 "arrayops_adapter or arrayops_implementation, marked with @arrayops.hookimpl"
             )
+        for hook_name in filter(partial(hasattr, plugin), _HOOK_NAMES):
+            _check_hook(name, hook_name, getattr(manager.hook, hook_name).get_hookimpls())
         self.name = name
         self.priority = getattr(plugin, "priority", 0) if priority is None else priority
         if not isinstance(self.priority, int | float) or self.priority != self.priority:
@@ -75,6 +79,18 @@ class Backend:
         if not self._has_warned:
             self._has_warned = True
             _warn_broken(self.name, error)
+
+
+def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:
+    """Refuse what pluggy would pass over in silence."""
+    if not hooks:
+        raise TypeError(f"backend {backend!r} has {name} unmarked; add @arrayops.hookimpl")
+    for hook in hooks:
+        if tuple(inspect.signature(hook.function).parameters) != hook.argnames:
+            raise TypeError(
+                f"backend {backend!r} has a faulty hook: the parameter of {name} must be "
+                "positional, with no default"
+            )
 
 
 def _warn_broken(name: str, error: Exception) -> None:
@@ -173,20 +189,28 @@ def backends() -> tuple[str, ...]:
     return tuple(backend.name for backend in _registered())
 
 
-@contextmanager
-def use(name: str) -> Iterator[None]:
-    """Prefer this implementation inside the block, in this thread or task alone.
+def use(name: str) -> AbstractContextManager[None]:
+    """Prefer this implementation inside a `with` block, in this thread or task alone.
 
     Calls that it declines go on to the others.
     """
     names = [backend.name for backend in _registered() if backend.implements]
     if name not in names:
         raise ValueError(f"use: no implementation is named {name!r}; choose from {names}")
-    token = _preferred.set((*_preferred.get(), name))
-    try:
-        yield
-    finally:
-        _preferred.reset(token)
+    return _Preference(name)
+
+
+@dataclass(frozen=True)
+class _Preference:
+    """Unlike a `contextmanager` this is no decorator, which would do nothing for a coroutine."""
+
+    name: str
+
+    def __enter__(self) -> None:
+        _preferred.set((*_preferred.get(), self.name))
+
+    def __exit__(self, *exception: object) -> None:
+        _preferred.set(_preferred.get()[:-1])
 
 
 def candidates() -> list[Backend]:

@@ -38,3 +38,13 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
                     f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
                 )
     return tuple(result)
+
+
+def overlaps_itself(shape: Shape, strides: Shape) -> bool:
+    """Whether two elements may lie at one address, as in a broadcast array or a sliding window."""
+    reach = 0
+    for step, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and step <= reach:
+            return 0 not in shape
+        reach += step * (size - 1)
+    return False

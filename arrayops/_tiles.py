@@ -29,7 +29,7 @@ def evaluate_pairs(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[A
         Result(tuple(0 if n == 1 else 1 for n in shape), dtype) for shape, dtype in job.results
     ]
     bare = job._replace(arrays=dict.fromkeys(job.arrays), shape=(), results=tuple(results))
-    return adapter.outside_graph(partial(_evaluate_bare, evaluate, bare), arrays, job.results)
+    return adapter._outside_graph(partial(_evaluate_bare, evaluate, bare), arrays, job.results)
 
 
 def _would_store_terms(adapter: Adapter, job: Job) -> bool:
@@ -63,7 +63,7 @@ def _tiled_unless_traced(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequ
 
 def _tile_size(adapter: Adapter, job: Job) -> int:
     largest = max(math.prod(each.shape) for each in (*job.arrays.values(), *job.results))
-    return max(_TILE_SIZE // adapter.mapped_size(), largest // _TILE_FRACTION)
+    return max(_TILE_SIZE // adapter._mapped_size(), largest // _TILE_FRACTION)
 
 
 def _is_one_tile(adapter: Adapter, job: Job) -> bool:
@@ -80,7 +80,7 @@ def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, tile_size: int) ->
     if axis is None or job.shape[axis] == 1 or math.prod(job.shape) <= tile_size:
         bare = job._replace(arrays=dict.fromkeys(job.arrays))
         tile = partial(_evaluate_tile, evaluate, adapter, bare)
-        return adapter.checkpoint(tile, list(job.arrays.values()))
+        return adapter._checkpoint(tile, list(job.arrays.values()))
 
     size = job.shape[axis]
     firsts = _in_tiles(evaluate, adapter, _section(job, axis, 0, size // 2), tile_size)

@@ -144,3 +144,17 @@ def test_shapes_of_pairwise_results():
     assert ao.rbf(X, length_scale=np.ones((5, 1, 1))).shape == (5, 2, 2)
     assert ao.rbf(X, amplitude=np.ones((4, 1, 1))).shape == (4, 2, 2)
     assert ao.rbf(X, X[0], length_scale=X + 1, paired=True).shape == (2,)
+
+
+def test_a_list_may_hold_plain_arrays_but_not_masked_ones():
+    assert ao.softmax([np.zeros(2), [np.float32(0), 0]]).tolist() == [[0.5, 0.5]] * 2
+    with pytest.raises(TypeError, match="x is a list with a MaskedArray"):
+        ao.softmax([[np.ma.array([1.0, 2.0], mask=[0, 1])]])
+
+
+@pytest.mark.parametrize("strides", [(0, 8), (8, 8)])
+def test_out_may_not_overlap_itself(strides):
+    out = np.lib.stride_tricks.as_strided(np.zeros(4), (2, 2), strides)
+    with pytest.raises(ValueError, match="out cannot be written"):
+        ao.sigmoid(np.ones((2, 2)), out=out)
+    assert not out.any()

@@ -187,9 +187,44 @@ def test_an_error_inside_an_implementation_is_not_hidden(register):
         ao.sigmoid(X)
 
 
+@pytest.mark.parametrize(
+    ("direction", "answer", "message"),
+    [
+        ("value", None, "a NoneType; it must return a numpy array"),
+        ("value", X[:1], r"shape \(1,\); it must be \(2,\)"),
+        ("vjp", X, "must return a tuple of 1"),
+        ("vjp", (X[None],), r"shape \(1, 2\)"),
+    ],
+)
+def test_a_malformed_answer_names_its_backend(register, direction, answer, message):
+    def hook(request):
+        return (lambda *data, **rest: answer) if request.direction == direction else None
+
+    register(Hook(hook), "odd")
+    with pytest.raises((TypeError, ValueError), match=f"{direction} of backend 'odd'.*{message}"):
+        ao.vjp(ao.sigmoid, X)[1](X)
+
+
+def test_use_is_no_decorator():
+    with pytest.raises(TypeError, match="not callable"):
+        ao.use("portable")(asyncio.sleep)
+
+
 class Misspelt:
     @ao.hookimpl
     def arrayops_implementaton(self, request): ...
+
+
+class KeywordOnly:
+    @ao.hookimpl
+    def arrayops_implementation(self, *, request): ...
+
+
+class HalfMarked:
+    @ao.hookimpl
+    def arrayops_adapter(self, array_type): ...
+
+    def arrayops_implementation(self, request): ...
 
 
 class WrongArgument:
@@ -202,6 +237,8 @@ class WrongArgument:
     [
         (TypeError, "arrayops_implementaton", Misspelt(), {}),
         (TypeError, "'op'", WrongArgument(), {}),
+        (TypeError, "must be positional", KeywordOnly(), {}),
+        (TypeError, "arrayops_implementation unmarked", HalfMarked(), {}),
         (TypeError, "has no hook", object(), {}),
         (TypeError, "an instance", Constant, {}),
         (TypeError, "priority 'high'", Constant(1), {"priority": "high"}),

@@ -109,6 +109,35 @@ def test_a_forked_child_works_while_the_parent_computes_and_compiles(python, tmp
     assert python(source, NUMBA_CACHE_DIR=tmp_path) == "{('fused-cpu', 0.5)}"
 
 
+def test_a_fork_while_numba_is_being_imported(python):
+    source = """
+        import os, sys, threading, time, arrayops as ao
+        first = threading.Thread(target=ao.sigmoid, args=(0.0,))
+        first.start()
+        while "numba.core" not in sys.modules or "logging" not in sys.modules:
+            time.sleep(0.001)
+        if os.fork() == 0:
+            print(ao.sigmoid(0.0), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python(source) == "0.5"
+
+
+def test_helpers_flush_subnormal_numbers_if_the_caller_does(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    x = np.full(2**22, -95, np.float32)
+    assert ao.sigmoid(x).all()
+    assert torch.set_flush_denormal(True)
+    try:
+        flushed = [ao.sigmoid(x) for _ in range(5)]
+    finally:
+        torch.set_flush_denormal(False)
+    assert not np.any(flushed)
+    assert ao.sigmoid(x).all()
+
+
 def test_it_works_while_python_shuts_down(python):
     source = """
         import atexit, numpy as np, arrayops as ao

@@ -80,3 +80,8 @@ def test_timestamps_a_second_apart_are_a_second_apart(library, implementation):
     seconds = np.arange(50.0)
     distances = ao.cdist(library.array(1_700_000_000 + seconds[:, None], "float64"))
     np.testing.assert_array_equal(library.read(distances), abs(seconds[:, None] - seconds))
+
+
+def test_a_huge_amplitude_leaves_the_gradient_at_equal_points_zero(library, implementation):
+    pullback = ao.vjp(ao.matern, library.array([[0], [1e4]]), amplitude=1.5e19)[1]
+    assert not library.read(*pullback(1.0)).any()

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -111,6 +112,12 @@ def test_vmap_over_each_argument(call):
         assert_close(jacfwd(vmap(of_one, -1))(batch), jacrev(looped)(batch))
 
 
+def test_a_steep_softplus_keeps_its_curvature_where_sigmoids_is_subnormal():
+    beta = 2.0**30
+    curvature = hessian(partial(ao.softplus, beta=beta))(torch.tensor(-102 / beta))
+    assert curvature.item() == pytest.approx(beta * np.exp(-102), rel=1e-6, abs=0)
+
+
 def test_vmap_over_a_mask_alone():
     x, masks = torch.arange(3.0), torch.eye(3, dtype=torch.bool)
     assert_close(vmap(lambda mask: ao.softmax(x, where=mask))(masks), torch.eye(3))
@@ -166,6 +173,33 @@ def test_compile_from_a_cold_start_with_inductor(python):
     assert python(source) == "equal"
 
 
+def test_compile_vjp_and_jvp():
+    def model(x):
+        kernel, pullback = ao.vjp(ao.matern, x, length_scale=2.0, wrt=("x", "length_scale"))
+        return *pullback(kernel), *ao.jvp(ao.softmax, (x,), (x,), axis=0)
+
+    def with_breaks(x, pullback):
+        return ao.explain(ao.selu, x).library, *pullback(x), *ao.vjp(ao.selu, np.ones(2))[1](1.0)
+
+    x = torch.linspace(0, 1, 6).reshape(3, 2)
+    assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
+    pullback = ao.vjp(ao.sigmoid, x)[1]
+    library, *gradients = torch.compile(with_breaks, backend="aot_eager")(x, pullback)
+    assert library == "torch"
+    assert_close(gradients, with_breaks(x, pullback)[1:])
+
+
+def test_another_threads_compilation_does_not_make_a_call_traced():
+    def backend(graph, inputs):
+        with ThreadPoolExecutor(1) as pool:
+            seen.append((torch.compiler.is_compiling(), str(pool.submit(explain).result())))
+        return graph
+
+    seen, explain = [], partial(ao.explain, ao.cdist, torch.ones(2, 2))
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
+    assert seen == [(True, str(explain()))]
+
+
 def test_eager_use_does_not_load_the_compiler(python):
     source = """
         import sys, torch, arrayops as ao
@@ -197,6 +231,7 @@ def test_compile_with_changing_options_and_with_numpy():
     with_breaks = torch.compile(lambda x, beta: model(x, beta), backend="aot_eager")
     assert_close(with_breaks(x, np.float32(2)), model(x, 2))
     assert type(with_breaks(np.ones(2), 2)) is np.ndarray
+    assert torch.compile(lambda x: x * ao.softmax([1, 1])[0], backend="aot_eager")(x)[2] == 0.5
 
 
 def test_a_graph_grows_as_the_logarithm_of_a_size():
@@ -322,6 +357,8 @@ def test_refusals():
     for error, message, call in [
         (TypeError, "y is from numpy and other .* torch", lambda: ao.cdist(x, x.numpy())),
         (ValueError, "b is on device meta", lambda: ao.logsumexp(x, b=x.to("meta"))),
+        (TypeError, "b is a list with a Tensor", lambda: ao.logsumexp(x, b=[x[0, 0], 1])),
+        (ValueError, "cannot be written", lambda: ao.selu(x, out=torch.ones(3).unfold(0, 2, 1))),
         (TypeError, "x is a sparse", lambda: ao.selu(x.to_sparse())),
         (TypeError, "dtype complex64", lambda: ao.selu(x + 0j)),
         (TypeError, "dtype float8", lambda: ao.selu(x.to(torch.float8_e5m2))),

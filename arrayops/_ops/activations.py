@@ -46,17 +46,23 @@ def _sigmoid_slope(xp: Math, x: Array) -> Array:
     return e / (1.0 + e * (2.0 + e))
 
 
+def _times_skew(xp: Math, slope: Array, x: Array) -> Array:
+    """slope · (1 - 2σ(x)), without its cancellation near 0."""
+    product = slope * xp.tanh(-0.5 * x)
+    # Rounding may have doubled a subnormal product, and a large cotangent would make that count.
+    return xp.where((xp.abs(product) < xp.smallest_normal) & (product != 0.0), 0.0, product)
+
+
 _SIGMOID_SLOPE: Op = Op(
     name="sigmoid_slope",
     value=_sigmoid_slope,
-    # The tanh is 1 - 2σ without its cancellation near 0.
-    rule=Partials(lambda xp, x: {"x": xp.apply(_SIGMOID_SLOPE, x=x) * xp.tanh(-0.5 * x)}),
+    rule=Partials(lambda xp, x: {"x": _times_skew(xp, xp.apply(_SIGMOID_SLOPE, x=x), x)}),
 )
 SIGMOID = Op(
     name="sigmoid",
     value=_sigmoid,
     rule=Partials(lambda xp, x: {"x": xp.apply(_SIGMOID_SLOPE, x=x)}),
-    bounds=Bounds(value=4, first=8, second=32, half=0.501),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 
@@ -81,26 +87,41 @@ def _softplus(xp: Math, x: Array, beta: Array) -> Array:
     return xp.where(x > 0.0, x, 0.0) + bend
 
 
-def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
-    return xp.apply(SIGMOID, x=beta * x)
-
-
 def _softplus_curvature(xp: Math, x: Array, beta: Array) -> Array:
-    return beta * xp.apply(_SIGMOID_SLOPE, x=beta * x)
+    t = beta * _minus_abs(xp, x)
+    e = xp.exp(t)
+    return beta * lifted_exp(xp, t) / (1.0 + e * (2.0 + e)) * tail_factor(xp, t)
 
 
+def _softplus_curvature_slope(xp: Math, x: Array, beta: Array) -> Array:
+    return _times_skew(xp, beta * xp.apply(_SOFTPLUS_CURVATURE, x=x, beta=beta), beta * x)
+
+
+# With a large beta, these are normal numbers long after sigmoid's derivatives are not.
+_SOFTPLUS_CURVATURE: Op = Op(
+    name="softplus_curvature",
+    parameters=("beta",),
+    value=_softplus_curvature,
+    rule=Partials(lambda xp, x, beta: {"x": _softplus_curvature_slope(xp, x, beta)}),
+)
+_SOFTPLUS_SLOPE = Op(
+    name="softplus_slope",
+    parameters=("beta",),
+    value=lambda xp, x, beta: _sigmoid(xp, beta * x),
+    rule=Partials(lambda xp, x, beta: {"x": xp.apply(_SOFTPLUS_CURVATURE, x=x, beta=beta)}),
+)
 SOFTPLUS = Op(
     name="softplus",
     options={"beta": positive},
     value=_softplus,
-    rule=Partials(lambda xp, x, beta: {"x": _softplus_slope(xp, x, beta)}),
-    bounds=Bounds(value=4, first=8, second=32, half=0.501),
+    rule=Partials(lambda xp, x, beta: {"x": xp.apply(_SOFTPLUS_SLOPE, x=x, beta=beta)}),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 SOFTPLUS_BACKWARD = _backward(
     SOFTPLUS,
-    _softplus_slope,
-    _softplus_curvature,
-    Bounds(value=8, first=16, second=32, half=0.501),
+    lambda xp, **operands: xp.apply(_SOFTPLUS_SLOPE, **operands),
+    lambda xp, **operands: xp.apply(_SOFTPLUS_CURVATURE, **operands),
+    Bounds(value=6, first=10, second=16, half=0.501),
 )
 
 
@@ -150,13 +171,13 @@ SELU = Op(
     name="selu",
     value=_selu,
     rule=Partials(lambda xp, x: {"x": _selu_derivative(xp, x, _SELU_SCALE)}),
-    bounds=Bounds(value=4, first=8, second=32, half=0.501),
+    bounds=Bounds(value=4, first=6, second=8, half=0.501),
 )
 SELU_BACKWARD = _backward(
     SELU,
     lambda xp, x: _selu_derivative(xp, x, _SELU_SCALE),
     lambda xp, x: _selu_derivative(xp, x, 0.0),
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=6, first=8, second=10, half=0.501),
 )
 
 
@@ -198,13 +219,13 @@ LEAKY_RELU = Op(
     options={"negative_slope": finite},
     value=_leaky_relu,
     rule=Partials(lambda xp, **operands: {"x": _leaky_relu_slope(xp, **operands)}),
-    bounds=Bounds(value=4, first=8, second=32, half=0.501),
+    bounds=Bounds(value=1.5, first=1.5, second=1, half=0.501),
 )
 LEAKY_RELU_BACKWARD = _backward(
     LEAKY_RELU,
     _leaky_relu_slope,
     lambda xp, x, negative_slope: nan_or_zero(xp, x),
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=1.5, first=1.5, second=1, half=0.501),
 )
 
 

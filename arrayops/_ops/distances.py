@@ -23,14 +23,15 @@ def guarded_sqrt(xp: Math, x: Array) -> Array:
 
 
 def guarded_sqrt_slope(xp: Math, x: Array) -> Array:
-    return xp.where(x == 0.0, 0.0, 0.5 / xp.sqrt(xp.where(x == 0.0, 1.0, x)))
+    # Differentiating 0.5 / √x would pass through twice the result, which may overflow.
+    return xp.where(x == 0.0, 0.0, 1.0 / (2.0 * xp.sqrt(xp.where(x == 0.0, 1.0, x))))
 
 
 SAFE_SQRT = Op(
     name="safe_sqrt",
     value=guarded_sqrt,
     rule=Partials(lambda xp, x: {"x": guarded_sqrt_slope(xp, x)}),
-    bounds=Bounds(value=8, first=16, second=32, half=0.501),
+    bounds=Bounds(value=1, first=4, second=10, half=0.501),
 )
 
 
@@ -102,7 +103,7 @@ CDIST = Pairwise(
     options={"metric": one_of("euclidean", "sqeuclidean"), **PAIR_OPTIONS},
     value=_cdist,
     rule=Partials(_cdist_partials),
-    bounds=Bounds(value=8, first=16, second=128, half=0.52, plus_sqrt_d=True),
+    bounds=Bounds(value=3, first=3, second=12, half=0.505, plus_sqrt_d=True),
 )
 
 

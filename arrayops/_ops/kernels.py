@@ -105,7 +105,7 @@ def _kernel_partials(
         slope, along = -correlation, xp.apply(DIRECTION, x=offset)
     else:
         slope, along = 2 * _stretch(nu) * _correlation_slope(xp, argument, nu), offset
-    in_offset = amplitude * slope * amplitude * along
+    in_offset = (amplitude * slope) * (amplitude * along)
     in_x = in_offset * inverse * tail
     return {
         "x": in_x,
@@ -118,7 +118,7 @@ def _kernel_partials(
 
 _KERNEL: dict[str, Any] = {
     "parameters": ("length_scale", "inverse_length_scale", "amplitude"),
-    "bounds": Bounds(value=8, first=16, second=128, half=0.52, plus_sqrt_d=True),
+    "bounds": Bounds(value=4, first=4, second=12, half=0.505, plus_sqrt_d=True),
 }
 MATERN = Pairwise(
     name="matern",

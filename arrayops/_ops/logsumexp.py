@@ -179,7 +179,7 @@ LOGSUMEXP = Rowwise(
         vjp=lambda xp, grad, **operands: _scaled_partials(xp, {"x": grad, "b": grad}, **operands),
         jvp=_logsumexp_jvp,
     ),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=7, second=12, half=0.502),
 )
 
 

@@ -79,7 +79,7 @@ SOFTMAX: Rowwise = Rowwise(
         vjp=lambda xp, grad, x, where: {"x": _softmax_product(xp, grad, x, where)},
         jvp=lambda xp, tangents, x, where: _softmax_product(xp, tangents["x"], x, where),
     ),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=7, first=7, second=10, half=0.502),
 )
 
 
@@ -126,7 +126,7 @@ LOG_SOFTMAX = Rowwise(
     optional=("where",),
     value=_log_softmax,
     rule=Products(_log_softmax_vjp, _log_softmax_jvp),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )
 
 
@@ -185,7 +185,7 @@ SOFTMAX_BACKWARD = Rowwise(
     data=("grad", "y"),
     value=_softmax_backward,
     rule=Products(_softmax_backward_vjp, _softmax_backward_jvp),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=5, first=7, second=10, half=0.502),
 )
 
 
@@ -193,7 +193,8 @@ SOFTMAX_BACKWARD = Rowwise(
 def softmax_backward(grad: Array, y: Array, /, axis: Axis = -1) -> Array:
     """y·(grad - Σ y·grad): the gradient of `softmax`, from its result y.
 
-    A 16-bit y has lost digits that `vjp`, which starts from the input, still has.
+    A 16-bit y has lost digits that `vjp`, which starts from the input, still has. An entry where y
+    is 0 counts as masked, so a NaN in `grad` has no effect there.
 
     >>> softmax_backward(np.array([1.0, 0.0]), np.array([0.5, 0.5]))
     array([ 0.25, -0.25])
@@ -241,7 +242,7 @@ LOG_SOFTMAX_BACKWARD = Rowwise(
     data=("grad", "y"),
     value=_log_softmax_backward,
     rule=Products(_log_softmax_backward_vjp, _log_softmax_backward_jvp),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=5, first=7, second=10, half=0.502),
 )
 
 

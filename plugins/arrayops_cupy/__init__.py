@@ -15,10 +15,6 @@ class CuPyAdapter(NumPyDtypes):
     def device(self, x: Any) -> str:
         return f"cuda:{x.device.id}"
 
-    def is_writable(self, x: Any) -> bool:
-        # CuPy has no read-only flag, even on the result of broadcast_to.
-        return not any(step == 0 and n > 1 for step, n in zip(x.strides, x.shape, strict=True))
-
     @contextmanager
     def isolated(self, like: Any) -> Iterator[None]:
         # CuPy computes and allocates on the current device, wherever the operands are.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from arrayops._adapter import Adapter, device_of, reshape
+from arrayops._adapter import Adapter, reshape
 from arrayops._formula import Job, Math, Result
 from arrayops._hooks import Decline
 from arrayops._types import Array, Shape
@@ -98,7 +98,7 @@ def _prepare(target: Target, signature: Signature) -> list[tuple[Sweep, Launch]]
 def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
     xp = adapter.namespace
     shape = tuple([fresh.shape[axis] for axis in fresh.order])
-    array = xp.empty(shape, dtype=adapter.dtype(fresh.dtype), device=device_of(like))
+    array = xp.empty(shape, dtype=adapter.dtype(fresh.dtype), device=adapter.placement(like))
     if fresh.order != tuple(range(len(shape))):
         array = xp.permute_dims(array, _inverse(fresh.order))
     buffer = adapter.buffer(array)
@@ -108,7 +108,7 @@ def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
 
 def _zeros(adapter: Adapter, result: Result, like: Array) -> Array:
     dtype = adapter.dtype(result.dtype)
-    return adapter.namespace.zeros(result.shape, dtype=dtype, device=device_of(like))
+    return adapter.namespace.zeros(result.shape, dtype=dtype, device=adapter.placement(like))
 
 
 def _inverse(order: Sequence[int]) -> tuple[int, ...]:

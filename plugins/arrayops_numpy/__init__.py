@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayops import hookimpl
+from arrayops._shapes import overlaps_itself
 from arrayops.plugin import Adapter, Buffer
 
 
@@ -21,6 +22,9 @@ class NumPyDtypes(Adapter):
 
     def default_float(self) -> str:
         return "float64"
+
+    def is_writable(self, x: Any) -> bool:
+        return not overlaps_itself(x.shape, x.strides) and super().is_writable(x)
 
 
 class NumPyAdapter(NumPyDtypes):
@@ -38,6 +42,9 @@ class NumPyAdapter(NumPyDtypes):
 
     def device(self, x: Any) -> str:
         return "cpu"
+
+    def placement(self, x: Any) -> None:
+        return None
 
     def buffer(self, x: Any) -> Buffer:
         return Buffer(x.ctypes.data, x.strides)

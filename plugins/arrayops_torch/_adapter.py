@@ -9,6 +9,7 @@ import array_api_compat.torch
 import torch
 from torch import Tensor
 
+from arrayops._shapes import overlaps_itself
 from arrayops.plugin import Adapter, Buffer, Differentiable
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
@@ -27,8 +28,8 @@ class TorchAdapter(Adapter):
         return str(x.device)
 
     def is_writable(self, x: Tensor) -> bool:
-        is_expanded = any(step == 0 and n > 1 for step, n in zip(x.stride(), x.shape, strict=True))
-        return not is_expanded and (torch.is_inference_mode_enabled() or not x.is_inference())
+        is_frozen = x.is_inference() and not torch.is_inference_mode_enabled()
+        return not is_frozen and not overlaps_itself(tuple(x.shape), x.stride())
 
     def dtype_name(self, x: Tensor) -> str:
         name = str(x.dtype).removeprefix("torch.")
@@ -41,9 +42,9 @@ class TorchAdapter(Adapter):
         return _internals.without_autocast()
 
     def is_traced(self, arrays: Sequence[Tensor]) -> bool:
-        return torch.compiler.is_compiling() or _internals.is_making_graph() or _needs_formula()
+        return _internals.is_making_graph() or _needs_formula()
 
-    def mapped_size(self) -> int:
+    def _mapped_size(self) -> int:
         return max(_internals.vmap_size(), 1)
 
     def buffer(self, x: Tensor) -> Buffer | None:
@@ -72,12 +73,12 @@ class TorchAdapter(Adapter):
             return op.value(arrays)
         return apply_op(op, *arrays)
 
-    def checkpoint(
+    def _checkpoint(
         self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Tensor]
     ) -> Sequence[Tensor]:
         return checkpoint(function, *arrays) if self.is_recording(arrays) else function(*arrays)
 
-    def outside_graph(
+    def _outside_graph(
         self,
         function: Callable[..., Sequence[Tensor]],
         arrays: Sequence[Tensor],
@@ -91,13 +92,13 @@ class TorchAdapter(Adapter):
                 return function(*tensors)
             return call_opaque(function, tensors, results)
 
-        return self.checkpoint(call, arrays)
+        return self._checkpoint(call, arrays)
 
 
 def _needs_formula() -> bool:
     """Whether a tool is at work that cannot keep a Function, and differentiates the formula."""
     return (
-        torch.compiler.is_exporting()
+        (torch.compiler.is_exporting() and _internals.is_making_graph())
         or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or _internals.is_functionalized()
     )

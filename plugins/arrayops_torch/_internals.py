@@ -34,8 +34,12 @@ def vmap_size() -> int:
 
 
 def is_making_graph() -> bool:
-    """Whether make_fx is recording."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    """Whether this thread is tracing. torch.compiler.is_compiling() is so if any thread is."""
+    keys = torch._C._TorchDispatchModeKey
+    return torch._C._len_torch_dispatch_stack() > 0 and any(
+        torch._C._get_dispatch_mode(key) is not None
+        for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
+    )
 
 
 def is_wrapped(x: Tensor) -> bool:

@@ -1,5 +1,8 @@
 """Keeps a fork from happening while Numba loads or compiles: the child would inherit its locks."""
 
+# These take locks before a fork too. Hooks run from the last registered, so ours then comes first.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
 import os
 import sys
 import threading

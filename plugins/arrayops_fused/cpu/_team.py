@@ -15,10 +15,10 @@ from numba.extending import intrinsic
 
 from arrayops_fused.cpu._vectors import I64
 
-BOARD_BYTES = 64
-_SEATS, _FINISHED, _KERNEL, _LAYOUT, _ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = range(
-    0, 64, 8
-)
+# Offsets on the board: eight words, and then a C `fenv_t`.
+_SEATS, _FINISHED, _KERNEL, _LAYOUT = 0, 8, 16, 24
+_ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = 32, 40, 48, 56
+_FLOAT_MODE, BOARD_BYTES = 64, 128
 
 # Waking a thread can take as long as a whole call, so an idle helper stays for this many yields.
 _PATIENCE = 1000
@@ -26,6 +26,9 @@ _PATIENCE = 1000
 _yield = numba.types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", numba.int32()
 )
+# A helper rounds and flushes subnormal numbers as the caller does, or bits would depend on threads.
+_get_float_mode = numba.types.ExternalFunction("fegetenv", numba.int32(numba.int64))
+_set_float_mode = numba.types.ExternalFunction("fesetenv", numba.int32(numba.int64))
 
 
 def lead(
@@ -46,6 +49,7 @@ def lead(
         _swap(board + _NUMBERS, numbers)
         _swap(board + _SCRATCH, scratch)
         _swap(board + _SCRATCH_BYTES, scratch_bytes)
+        _get_float_mode(board + _FLOAT_MODE)
         _swap(board + _FINISHED, 0)
         _swap(board + _SEATS, seats)
     _call(kernel, layout, addresses, numbers, scratch)
@@ -60,6 +64,7 @@ def help_while_needed(board: int) -> None:
     while idle < _PATIENCE:
         seat = _add(board + _SEATS, -1) if _read(board + _SEATS) > 0 else 0
         if seat > 0:
+            _set_float_mode(board + _FLOAT_MODE)
             _call(
                 _read(board + _KERNEL),
                 _read(board + _LAYOUT),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from arrayops._adapter import Adapter, device_of
+from arrayops._adapter import Adapter
 from arrayops._hooks import Decline
 from arrayops._types import Array
 from arrayops_fused._engine import Launch, Target
@@ -180,7 +180,7 @@ def _launch(
     if sizes.segments > 1 and last:
         # The owner's allocator will not reuse this before the stream has finished with it.
         size = last * sizes.items * kernel.most_totals * kernel.width * sizes.segments
-        dtype, place = adapter.dtype(kernel.dtype), device_of(arrays[0])
+        dtype, place = adapter.dtype(kernel.dtype)(arrays[0])
         partials = adapter.namespace.empty((size,), dtype=dtype, device=place)
         buffer = adapter.buffer(partials)
         assert buffer is not None
