@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+from arrayops._op import OPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -60,6 +61,17 @@ def test_snippets(page):
         test = doctest.DocTestParser().get_doctest(snippet, names, page.name, str(page), 0)
         assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
         names = test.globs
+
+
+def test_the_table_of_bounds_is_what_the_ops_declare():
+    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## Allowances")[0]
+    rows = [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| `")]
+    stated = {
+        name: (*(float(cell.split()[0]) for cell in cells), "√d" in cells[0])
+        for names, *cells in rows
+        for name in re.findall(r"\w+", names)
+    }
+    assert stated == {name: op.bounds for name, op in OPS.items()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
