@@ -180,7 +180,7 @@ def _launch(
     if sizes.segments > 1 and last:
         # The owner's allocator will not reuse this before the stream has finished with it.
         size = last * sizes.items * kernel.most_totals * kernel.width * sizes.segments
-        dtype, place = adapter.dtype(kernel.dtype)(arrays[0])
+        dtype, place = adapter.dtype(kernel.dtype), adapter.placement(arrays[0])
         partials = adapter.namespace.empty((size,), dtype=dtype, device=place)
         buffer = adapter.buffer(partials)
         assert buffer is not None
