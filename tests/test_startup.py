@@ -40,13 +40,16 @@ def test_entry_points_load_and_a_broken_one_warns_once(python, tmp_path):
         "def arrayops_implementation(request):\n"
         "    return (lambda x: x * 0 + 14 * HALF) if request.op == 'selu' else None\n",
     )
-    printed = python("""
+    printed = python(
+        """
         import warnings, arrayops as ao
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             print(ao.selu(1.0), ao.sigmoid(0.0), "broken" in ao.backends())
         print(*[each.message for each in caught], sep="\\n")
-    """).splitlines()
+    """,
+        PYTHONPATH=tmp_path,
+    ).splitlines()
     assert printed[0] == "7.0 0.5 False"
     assert len(printed) == 2
     assert "'broken' is broken" in printed[1]

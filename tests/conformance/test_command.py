@@ -76,7 +76,7 @@ def test_an_installed_backend_that_is_wrong_fails(kit, tmp_path):
     (metadata / "METADATA").write_text("Name: halves\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text("[arrayops.backends]\nhalves = halves\n")
 
-    done = kit("--backend", "numpy:halves", "-k", ONE_CHECK)  # python -m looks in tmp_path
+    done = kit("--backend", "numpy:halves", "-k", ONE_CHECK, PYTHONPATH=str(tmp_path))
     assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout
     assert "cases failed on numpy:halves (value: halves)" in done.stdout
     assert "got 0.5, wanted" in done.stdout
