@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from arrayops import _tiles
@@ -95,6 +96,9 @@ class _LibraryMath:
     def apply(self, step: Op, **operands: Any) -> Array:
         if not self._adapter.is_recording(list(step.arrays_in(operands).values())):
             return step.value(self, **operands)
+        # Options that are numbers have become arrays here, so the step takes them as such.
+        numbers = [name for name in step.options if hasattr(operands[name], "shape")]
+        step = replace(step, parameters=(*step.parameters, *numbers)) if numbers else step
         if isinstance(step, Rowwise):
             operands["axis"] = self._job.axes
         call, arrays = Call.split(step, self._adapter, operands, engine)

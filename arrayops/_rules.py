@@ -4,10 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from arrayops._formula import Formula, Math
 from arrayops._types import Array
+
+
+class Huge(NamedTuple):
+    """A partial rest·root², which may overflow where its product with a small vector does not."""
+
+    rest: Array
+    root: Array
+
+
+def _times(v: Array, partial: Array | Huge) -> Array:
+    if isinstance(partial, Huge):
+        return v * partial.root * partial.rest * partial.root
+    return v * partial
 
 
 @dataclass(frozen=True)
@@ -18,11 +31,12 @@ class Partials:
     """Returns the partial derivative in each differentiable operand, by name."""
 
     def vjp(self, xp: Math, grad: Array, /, **operands: Any) -> Mapping[str, Array]:
-        return {name: grad * partial for name, partial in self.partials(xp, **operands).items()}
+        partials = self.partials(xp, **operands)
+        return {name: _times(grad, partial) for name, partial in partials.items()}
 
     def jvp(self, xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
         partials = self.partials(xp, **operands)
-        return reduce(add, [xp.row_sum(partials[name] * tangents[name]) for name in tangents])
+        return reduce(add, [xp.row_sum(_times(v, partials[name])) for name, v in tangents.items()])
 
 
 @dataclass(frozen=True)

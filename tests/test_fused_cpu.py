@@ -13,9 +13,10 @@ import arrayops as ao
 
 pytest.importorskip("numba")
 
+from arrayops import _coefficients
 from arrayops._formula import Job, Result
 from arrayops._registry import adapter_for
-from arrayops_fused import _coefficients, _engine
+from arrayops_fused import _engine
 from arrayops_fused.cpu import _compile, _launch, _threads
 
 LARGE = (512, 1024)  # enough for two threads
@@ -164,9 +165,9 @@ def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
     def run(scale):
         source = f"""
             import arrayops as ao
-            from arrayops._ops import activations
+            from arrayops._ops import rectifiers
             from arrayops_fused.cpu import _compile
-            activations._SELU_SCALE = {scale}
+            rectifiers._SELU_SCALE = {scale}
             emit, compiled = _compile.emit, []
             _compile.emit = lambda *args: compiled.append(emit(*args))
             print(ao.selu(1.0), "compiled" if compiled else "loaded")
@@ -204,12 +205,13 @@ def test_a_cpu_with_no_extensions(python, tmp_path):
 
 def elementary(xp, x):
     below_zero = xp.nonpositive(-abs(x))
-    general = xp.exp(x), xp.expm1(x), xp.log(x), xp.log1p(x)
+    general = xp.exp(x), xp.expm1(x), xp.log(x), xp.log1p(x), xp.round(x)
     return *general, xp.exp(below_zero), xp.expm1(below_zero), xp.log1p(xp.exp(below_zero))
 
 
 class ExtendedMath:
     exp, expm1, log, log1p, nonpositive = np.exp, np.expm1, np.log, np.log1p, np.positive
+    round = np.round
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -219,7 +221,7 @@ def test_elementary_functions_over_the_whole_range(dtype, rng):
     every_size = np.frombuffer(rng.bytes(2**19), dtype)
     ordinary = [rng.uniform(-reach, reach, 2**16).astype(dtype) for reach in (1, 110, 750)]
     x = np.concatenate([every_size, *ordinary, np.array([0, 1, -1, np.inf, -np.inf], dtype)])
-    job = Job(elementary, {"x": x}, {}, {}, x.shape, (), dtype, (Result(x.shape, dtype),) * 7)
+    job = Job(elementary, {"x": x}, {}, {}, x.shape, (), dtype, (Result(x.shape, dtype),) * 8)
     results = _engine.run(_launch.TARGET, adapter_for(x), job)
     with np.errstate(all="ignore"):
         exacts = elementary(ExtendedMath, x.astype(np.longdouble))

@@ -1,4 +1,4 @@
-"""On ordinary input we agree with SciPy and scikit-learn, over random shapes and options."""
+"""On ordinary input we agree with SciPy, torch and scikit-learn, over random shapes and options."""
 
 import numpy as np
 import pytest
@@ -18,6 +18,43 @@ def random_reductions(rng):
         axes = rng.permutation(len(shape))[: rng.integers(1, len(shape) + 1)]
         x = np.transpose(3 * rng.standard_normal(shape), rng.permutation(len(shape)))
         yield x, tuple(axes.tolist())
+
+
+# For each op: the intervals of its arguments, its options, and its counterpart's module.
+ELEMENTWISE = [
+    *((name, [(-8, 8)], {}, "torch.nn.functional") for name in ("selu", "silu", "mish", "tanh")),
+    *(("gelu", [(-4, 8)], {"approximate": a}, "torch.nn.functional") for a in ("none", "tanh")),
+    ("elu", [(-8, 8)], {"alpha": 0.7}, "torch.nn.functional"),
+    ("celu", [(-8, 8)], {"alpha": 0.5}, "torch.nn.functional"),  # torch rounds 1/alpha to float32
+    ("softplus", [(-8, 8)], {"beta": 1.7}, "torch.nn.functional"),
+    ("leaky_relu", [(-8, 8)], {"negative_slope": 0.3}, "torch.nn.functional"),
+    ("sigmoid", [(-8, 8)], {}, "torch"),
+    ("logit", [(0, 1)], {}, "torch"),
+    ("logaddexp", [(-8, 8), (-8, 8)], {}, "torch"),
+    ("xlogy", [(-8, 8), (0, 8)], {}, "torch.special"),
+    ("xlog1py", [(-8, 8), (-1, 8)], {}, "torch.special"),
+]
+
+
+@pytest.mark.parametrize(("name", "intervals", "options", "module"), ELEMENTWISE)
+def test_elementwise_values_and_gradients(name, intervals, options, module, rng):
+    torch, peer = pytest.importorskip("torch"), getattr(pytest.importorskip(module), name)
+    args = [torch.tensor(rng.uniform(*each, 200), requires_grad=True) for each in intervals]
+    results = [function(*args, **options) for function in (getattr(ao, name), peer)]
+    got, wanted = ([y, *torch.autograd.grad(y.sum(), args)] for y in results)
+    torch.testing.assert_close(got, wanted, rtol=1e-10, atol=1e-14)
+
+
+def test_elementwise_ops_that_scipy_has_or_composes(rng):
+    x, y = rng.uniform(0.01, 8, (2, 200))
+    for got, wanted in [
+        (ao.log_sigmoid(x - y), special.log_expit(x - y)),
+        (ao.softplus_inverse(special.softplus(x - y)), x - y),
+        (ao.log1mexp(-x), special.log1p(-np.exp(-x))),
+        (ao.log_cosh(x - y), special.logsumexp([x - y, y - x], 0, b=0.5)),
+        (ao.logsubexp(x + y, y), special.logsumexp([x + y, y], 0, b=[[1], [-1]])),
+    ]:
+        np.testing.assert_allclose(got, wanted, rtol=1e-11, atol=1e-14)
 
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])

@@ -24,6 +24,9 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 CALLS = {
     "softplus": (lambda x: ao.softplus(x, beta=2), (3,)),
     "sigmoid": (lambda x: ao.sigmoid(x), ()),
+    "gelu": (lambda x: ao.gelu(x), (3,)),
+    "softplus_inverse": (lambda x: ao.softplus_inverse(x.exp(), beta=2), (3,)),
+    "xlogy": (lambda x, y: ao.xlogy(x, y.exp()), (2, 1), (3,)),
     "selu": (lambda x: ao.selu(x), (3,)),
     "leaky_relu": (lambda x: ao.leaky_relu(x), (3,)),
     "safe_sqrt": (lambda x: ao.safe_sqrt(x * x), (3,)),
@@ -264,6 +267,13 @@ def test_export_and_functionalize(call):
     "function",
     [
         *(ao.softplus, ao.sigmoid, ao.selu, ao.leaky_relu, ao.softmax, ao.logsumexp),
+        *(ao.log_sigmoid, ao.tanh, ao.silu, ao.gelu, ao.mish, ao.elu, ao.celu, ao.log_cosh),
+        lambda x: ao.gelu(x, approximate="tanh"),
+        lambda x: ao.log1mexp(x.clamp(max=-1e-9)),
+        lambda x: ao.softplus_inverse(x.clamp(min=1e-9)),
+        lambda x: ao.logaddexp(x, x.flip(1)),
+        lambda x: ao.logsubexp(2e3, x),
+        lambda x: ao.xlogy(x.clamp(min=0), x.clamp(min=0)),
         lambda x: ao.log_softmax(x).clamp(min=-1e4),
         lambda x: ao.logsumexp(x, b=[0, 1, 2]),
         lambda x: ao.safe_sqrt(x.clamp(min=0)),

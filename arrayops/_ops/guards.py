@@ -37,3 +37,18 @@ def nan_or_zero(xp: Math, x: Array) -> Array:
 
 def masked(xp: Math, x: Array, keep: Array | None, fill: float) -> Array:
     return x if keep is None else xp.where(keep, x, fill)
+
+
+def minus_abs(xp: Math, x: Array) -> Array:
+    """-|x|. Unlike abs, it has a derivative at 0."""
+    return xp.nonpositive(xp.where(x > 0.0, -x, x))
+
+
+def nan_unless(xp: Math, is_inside: Array) -> Array:
+    """A factor for a derivative whose formula goes on beyond the op's domain."""
+    return xp.where(is_inside, 1.0, math.nan)
+
+
+def is_below_normal(xp: Math, x: Array) -> Array:
+    """Whether x is 0 or subnormal."""
+    return xp.abs(x) < xp.smallest_normal

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 import arrayops as ao
+from arrayops.conformance._inputs.binary import Binary
 from arrayops.conformance._inputs.elementwise import Backward, Elementwise
 from arrayops.conformance._inputs.family import Family
 from arrayops.conformance._inputs.pairs import Distances, Kernels
 from arrayops.conformance._inputs.rows import Rows, RowsBackward, WeightedRows
-from arrayops.conformance._reference import elementwise, pairs, rows
+from arrayops.conformance._reference import binary, elementwise, pairs, rows
 from arrayops.conformance._reference.elementwise import backward, forward
 from arrayops.conformance._reference.oracle import Formula
 
@@ -52,13 +55,35 @@ def _each(name: str, *values: Any) -> tuple[dict[str, Any], ...]:
 # With a small beta, exp(beta·x) is subnormal long before softplus is.
 _BETAS = ({}, *_each("beta", 0.001, 2.5))
 _SLOPES = ({}, *_each("negative_slope", 0.0, 1.0, -2.3))
+_ALPHAS = ({}, *_each("alpha", 0.03, 7.0))
+_GELUS = _each("approximate", "none", "tanh")
+_PROBABILITIES = Elementwise(into_domain=lambda x: 0.5 + np.sin(x) / 2.1, landmarks=(0.5, 1))
+_NEGATIVES = Elementwise(into_domain=lambda x: -np.abs(x), landmarks=(-math.log(2),))
+_LOGARITHMS = ("x1", "x2")
 
 _SUBJECTS = [
     Subject(ao.softplus, forward(elementwise.softplus), Elementwise(_BETAS)),
+    Subject(
+        ao.softplus_inverse, forward(elementwise.softplus_inverse), Elementwise(_BETAS, np.abs)
+    ),
     Subject(ao.sigmoid, forward(elementwise.sigmoid), Elementwise()),
+    Subject(ao.log_sigmoid, forward(elementwise.log_sigmoid), Elementwise()),
+    Subject(ao.logit, forward(elementwise.logit), _PROBABILITIES),
+    Subject(ao.tanh, forward(elementwise.tanh), Elementwise()),
+    Subject(ao.silu, forward(elementwise.silu), Elementwise()),
+    Subject(ao.gelu, forward(elementwise.gelu), Elementwise(_GELUS, landmarks=(-13, -38))),
+    Subject(ao.mish, forward(elementwise.mish), Elementwise()),
+    Subject(ao.elu, forward(elementwise.elu), Elementwise(({}, {"alpha": -1.7}))),
+    Subject(ao.celu, forward(elementwise.celu), Elementwise(_ALPHAS)),
     Subject(ao.selu, forward(elementwise.selu), Elementwise()),
     Subject(ao.leaky_relu, forward(elementwise.leaky_relu), Elementwise(_SLOPES)),
     Subject(ao.safe_sqrt, forward(elementwise.safe_sqrt), Elementwise()),
+    Subject(ao.log1mexp, forward(elementwise.log1mexp), _NEGATIVES),
+    Subject(ao.log_cosh, forward(elementwise.log_cosh), Elementwise(landmarks=(1,))),
+    Subject(ao.logaddexp, binary.logaddexp, Binary(_LOGARITHMS)),
+    Subject(ao.logsubexp, binary.logsubexp, Binary(_LOGARITHMS, np.greater)),
+    Subject(ao.xlogy, binary.xlogy, Binary(("x", "y"), lambda x, y: y > 0)),
+    Subject(ao.xlog1py, binary.xlog1py, Binary(("x", "y"), lambda x, y: y > -1)),
     Subject(ao.softmax, rows.softmax, Rows()),
     Subject(ao.log_softmax, rows.log_softmax, Rows()),
     Subject(ao.logsumexp, rows.logsumexp, WeightedRows()),

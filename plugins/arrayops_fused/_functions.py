@@ -1,4 +1,4 @@
-"""exp, expm1, log and log1p in primitives, with no branch or table, for every target."""
+"""Elementary functions in primitives, with no branch or table, for every target."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayops_fused._coefficients import EXP, LOG
+from arrayops._coefficients import EXP, LOG
 from arrayops_fused._graph import Value, fma, where
 
 _LN2 = math.log(2)
@@ -81,6 +81,20 @@ def log1p(x: Value) -> Value:
     rounded = 1.0 + x
     lost = (x - (rounded - 1.0)) / rounded
     return log(rounded) + where((rounded > 0.0) & (rounded < math.inf), lost, 0.0)
+
+
+def tanh(x: Value) -> Value:
+    t = -2.0 * abs(x)
+    t.known_to_be = "nonpositive"
+    e = expm1(t)
+    size = e / (-2.0 - e)
+    return where(x < 0.0, -size, where(x == 0.0, x, size))
+
+
+def nearest_integer(x: Value) -> Value:
+    magic = 2.0 ** _FORMATS[x.graph.dtype].fraction_bits  # from here up, floats are whole
+    offset = where(x < 0.0, -magic, magic)
+    return where(abs(x) < magic, (x + offset) - offset, x)
 
 
 def _reduce(x: Value, extra: Value | int) -> tuple[Value, Value]:

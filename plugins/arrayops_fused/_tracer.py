@@ -50,6 +50,8 @@ class _TracingMath:
     expm1 = staticmethod(_functions.expm1)
     log = staticmethod(_functions.log)
     log1p = staticmethod(_functions.log1p)
+    round = staticmethod(_functions.nearest_integer)
+    tanh = staticmethod(_functions.tanh)
     where = staticmethod(where)
 
     def __init__(self, graph: Graph) -> None:

@@ -114,6 +114,17 @@ def selu(x):
     return SELU_SCALE * (x if x > 0 else SELU_ALPHA * (mpmath.exp(x) - 1))
 
 
+def elu(x, alpha):
+    return x if x > 0 else alpha * (mpmath.exp(x) - 1)
+
+
+def gelu(x, approximate):
+    if approximate == "none":
+        return x * mpmath.ncdf(x)
+    inner = mpmath.sqrt(2 / mpmath.pi) * (x + mpmath.mpf("0.044715") * x**3)
+    return x * (1 + mpmath.tanh(inner)) / 2
+
+
 def leaky_relu(x, negative_slope):
     return x if x > 0 else negative_slope * x
 
@@ -164,6 +175,7 @@ def matern(x, y=None, nu=inf, length_scale=1, inverse_length_scale=1, amplitude=
 
 
 X = [-20.0, -1.5, -0.001, 0.25, 3.0, 20.0]
+POSITIVE = {"x": X[3:]}
 GRAD = [0.5, -2.0, 1.25, 3.0, -0.75, 1.0]
 ROWS = {"x": [[0.5, -1.25, 2.0], [-3.0, 12.0, 0.75]], "axis": -1}
 MASKED = ROWS | {"where": [[True, False, True], [True, True, True]]}
@@ -176,6 +188,21 @@ EQUAL = {"x": [[0.5]], "y": [[0.5]], "inverse_length_scale": [1.25]}
 TEXTBOOK = {
     "softplus": (entrywise(softplus), [{"x": X, "beta": 1.0}, {"x": X, "beta": 0.3}]),
     "sigmoid": (lambda x: 1 / (1 + exp(-x)), [{"x": X}]),
+    "softplus_inverse": (lambda x, beta: log(exp(x * beta) - 1) / beta, [POSITIVE | {"beta": 0.3}]),
+    "log_sigmoid": (lambda x: -log(1 + exp(-x)), [{"x": X}]),
+    "logit": (lambda x: log(x / (1 - x)), [{"x": [0.001, 0.4, 0.6, 0.99]}]),
+    "tanh": (entrywise(mpmath.tanh), [{"x": X}]),
+    "silu": (lambda x: x / (1 + exp(-x)), [{"x": X}]),
+    "gelu": (entrywise(gelu), [{"x": X, "approximate": each} for each in ("none", "tanh")]),
+    "mish": (entrywise(lambda x: x * mpmath.tanh(softplus(x, 1))), [{"x": X}]),
+    "elu": (entrywise(elu), [{"x": X, "alpha": -1.7}]),
+    "celu": (entrywise(lambda x, alpha: alpha * elu(x / alpha, 1)), [{"x": X, "alpha": 0.3}]),
+    "log1mexp": (lambda x: log(1 - exp(x)), [{"x": X[:3]}]),
+    "log_cosh": (entrywise(lambda x: mpmath.log(mpmath.cosh(x))), [{"x": X}]),
+    "logaddexp": (lambda x1, x2: log(exp(x1) + exp(x2)), [{"x1": X, "x2": GRAD}]),
+    "logsubexp": (lambda x1, x2: log(exp(x1) - exp(x2)), [{"x1": X[3:], "x2": X[:3]}]),
+    "xlogy": (lambda x, y: x * log(y), [{"x": GRAD[:3], "y": X[3:]}]),
+    "xlog1py": (lambda x, y: x * log(1 + y), [{"x": GRAD[:4], "y": X[2:]}]),
     "selu": (entrywise(selu), [{"x": X}]),
     "leaky_relu": (entrywise(leaky_relu), [{"x": X, "negative_slope": -2.3}]),
     "safe_sqrt": (lambda x: sqrt(x), [{"x": [0.001, 2.0, 300.0]}]),
@@ -404,7 +431,9 @@ def test_every_public_op_has_a_subject():
 
 # The loosest bounds that the library promises. An op may declare tighter ones.
 PROMISED = {
-    "softplus sigmoid selu leaky_relu": Bounds(4, 8, 32, 0.501),
+    "softplus sigmoid log_sigmoid logit tanh elu selu leaky_relu": Bounds(4, 8, 32, 0.501),
+    "softplus_inverse silu gelu mish celu": Bounds(8, 16, 32, 0.501),
+    "log1mexp log_cosh logaddexp logsubexp xlogy xlog1py": Bounds(8, 16, 32, 0.501),
     "safe_sqrt softplus_backward selu_backward leaky_relu_backward": Bounds(8, 16, 32, 0.501),
     "softmax log_softmax logsumexp softmax_backward log_softmax_backward": Bounds(8, 16, 64, 0.52),
     "cdist rbf matern": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),

@@ -75,18 +75,18 @@ class _Watch:
 
 def _out_apart(trial: Trial) -> None:
     """Into every other slot of a buffer, whose remaining slots must keep their bytes."""
-    call, x = trial.call(), trial.case.in_memory(trial.case.arguments["x"])
+    call, x = trial.call(), trial.case.in_memory(_first_argument(trial))
     buffer = trial.library.wrap(np.full((*x.shape, 2), 7, x.dtype))
     watch = _Watch(trial.library, call.arrays | {"the gaps in out": buffer[..., 1]})
-    _write(trial, "a strided out", call.arrays["x"], buffer[..., 0])
+    _write(trial, "a strided out", call.primals[0], buffer[..., 0])
     watch.after("the op", [])
-    _write(trial, "out", call.arrays["x"], trial.library.wrap(np.zeros_like(x)))
+    _write(trial, "out", call.primals[0], trial.library.wrap(np.zeros_like(x)))
     watch.after("the op", [])
 
 
 def _out_overlapping(trial: Trial) -> None:
-    x, library = trial.case.in_memory(trial.case.arguments["x"]), trial.library
-    same = trial.wrap(trial.case.arguments["x"])
+    x, library = trial.case.in_memory(_first_argument(trial)), trial.library
+    same = trial.wrap(_first_argument(trial))
     _write(trial, "out=x", same, same)
     # A loop in either direction would overwrite entries of one of these before reading them.
     buffer = library.wrap(np.concatenate([x, x[:1]]))
@@ -95,8 +95,12 @@ def _out_overlapping(trial: Trial) -> None:
     _write(trial, "an out that ends inside x", buffer[1:, ...], buffer[:-1, ...])
 
 
+def _first_argument(trial: Trial) -> Any:
+    return trial.case.arguments[trial.case.wrt[0]]
+
+
 def _write(trial: Trial, what: str, x: Native, out: Any) -> None:
-    (result,) = trial.call().results(x=x, out=out)
+    (result,) = trial.call().results(**{trial.case.wrt[0]: x}, out=out)
     if result is not out:
         raise Failure(f"with {what}, the result is not out itself")
     trial.judge(f"value in {what}", 0, out, trial.oracle.values[0])

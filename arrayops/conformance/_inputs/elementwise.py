@@ -1,8 +1,9 @@
 """Inputs for elementwise ops and their ``*_backward`` functions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,19 @@ from arrayops.conformance._reference.arithmetic import PERIOD
 
 @dataclass(frozen=True)
 class Elementwise:
-    variants: tuple[dict[str, float], ...] = ({},)
+    variants: tuple[dict[str, Any], ...] = ({},)
     """The sets of options to try."""
+    into_domain: Callable[[Array], Array] = np.positive
+    """Takes ordinary numbers to ones at which the op is finite."""
+    landmarks: tuple[float, ...] = ()
+    """Points other than 0 to sweep closely, such as a root or an end of the domain."""
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
         count = budget(format, full)
         for options in self.variants:
-            x = _sweep(format, count, stretch=1 / options.get("beta", 1))
+            x = sweep(format, count, abs(options.get("alpha", 1)) / options.get("beta", 1))
+            nearby = np.geomspace(format.epsilon / 2, 0.5, count // 2) * [[-1], [0], [1]]
+            x = np.concatenate([*(np.unique(each + nearby) for each in self.landmarks), x])
             yield self._case("sweep", format, x, options)
             yield replace(self._case("NaN", format, np.array([1, np.nan, -1]), options), order=1)
             x = x[:: len(x) // count]
@@ -37,15 +44,16 @@ class Elementwise:
 
     def samples(self, format: Format) -> Iterator[Case]:
         x = 3 * seeded("sample").standard_normal((3, 4, 5))
-        yield self._case("sample", format, x, self.variants[-1])
+        yield self._case("sample", format, self.into_domain(x), self.variants[-1])
         # Some activations are the identity here, which tempts them to hand back their input.
-        yield self._case("positive sample", format, 50 + x[0], self.variants[0])
-        x = seeded("large sample").standard_normal((2, PERIOD))
+        yield self._case("positive sample", format, self.into_domain(50 + x[0]), self.variants[0])
+        x = self.into_domain(seeded("large sample").standard_normal((2, PERIOD)))
         yield replace(self._case("large sample", format, x, self.variants[0]), copies=LARGE_COPIES)
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         for shape in [(), (1,), (0,), (2, 0, 3)]:
-            yield self._case(f"shape {shape}", format, np.full(shape, 0.75), self.variants[0])
+            x = self.into_domain(np.full(shape, 0.75))
+            yield self._case(f"shape {shape}", format, x, self.variants[0])
 
     def _case(self, name: str, format: Format, x: Array, options: dict[str, float]) -> Case:
         # Directions are 1 or more, so that a product overflows only if the exact result does.
@@ -72,7 +80,7 @@ class Backward(Elementwise):
         return replace(case, arguments=case.arguments | {"grad": cotangent}, order=0)
 
 
-def _sweep(format: Format, count: int, stretch: float) -> Array:
+def sweep(format: Format, count: int, stretch: float = 1.0) -> Array:
     random = seeded("sweep")
     underflow, digits = underflow_point(format), -math.log(format.working.epsilon)
     exponentiated = [

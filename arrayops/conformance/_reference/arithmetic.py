@@ -1,5 +1,6 @@
 """The two number systems that a reference formula runs in: float64 and mpmath."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ class Arithmetic:
     log1p: Function = np.log1p
     sqrt: Function = np.sqrt
     tanh: Function = np.tanh
+    erfc: Function = staticmethod(np.vectorize(math.erfc, otypes=[float]))
 
     def __init__(self, tiny: float, copies: int = 1) -> None:
         self.tiny = tiny
@@ -46,6 +48,10 @@ class Arithmetic:
         """The quotient, or 0 where the denominator is 0."""
         zero = denominator == 0
         return np.where(zero, self.array(0), np.asarray(numerator) / np.where(zero, 1, denominator))
+
+    def reciprocal(self, x: Array) -> Array:
+        """1 / x, which is +inf at 0."""
+        return np.where(x == 0, self.array(np.inf), self.ratio(1, x))
 
     def repeats(self, shape: tuple[int, ...], axes: Axes) -> int:
         """How many entries of a sum along ``axes`` each entry stands for."""
@@ -77,10 +83,11 @@ class Multiprecision(Arithmetic):
         super().__init__(tiny, copies)
         self.exp = _elementwise(CONTEXT.exp)
         self.expm1 = _elementwise(CONTEXT.expm1)
-        self.log = _elementwise(CONTEXT.ln)
-        self.log1p = _elementwise(CONTEXT.log1p)
+        self.log = _elementwise(lambda x: CONTEXT.nan if x < 0 else CONTEXT.ln(x))
+        self.log1p = _elementwise(lambda x: CONTEXT.nan if x < -1 else CONTEXT.log1p(x))
         self.sqrt = _elementwise(lambda x: CONTEXT.nan if x < 0 else CONTEXT.sqrt(x))
         self.tanh = _elementwise(CONTEXT.tanh)
+        self.erfc = _elementwise(lambda x: x if x != x else CONTEXT.erfc(x))
 
     def array(self, values: npt.ArrayLike) -> Array:
         values = np.asarray(values)

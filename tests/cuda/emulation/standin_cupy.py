@@ -171,7 +171,7 @@ def is_available():
 broadcast_to, reshape, transpose = (
     partial(_view, function) for function in (np.broadcast_to, np.reshape, np.transpose)
 )
-_ARITHMETIC = "abs exp expm1 isfinite isinf isnan log log1p max sqrt sum tanh".split()  # noqa: SIM905
+_ARITHMETIC = "abs exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
 __all__ = ["broadcast_to", "ndarray", "where", *_ARITHMETIC]
 
