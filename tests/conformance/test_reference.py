@@ -353,6 +353,8 @@ EXAMPLES = {
     "a fraction": (0.25, -1.5, -1.5 - ULP / 4, {}),
     "the exact value sets the binade": (2, 2.0, 2 - 2 * ULP, {}),
     "and does from above": (0.5, 2 - ULP, 2.0, {}),
+    "terms that overflow": (0, inf, 1e37, {"size": 1e41}),
+    "do not excuse a NaN": (inf, nan, 1e37, {"size": 1e41}),
     "the wrong sign": (2**24, -1.0, 1.0, {}),
     "subnormal spacing": (3, 8 * TINY * ULP, 5 * TINY * ULP, {}),
     "a subnormal for 0": (1, TINY * ULP, 0.0, {}),
