@@ -63,7 +63,7 @@ SILU = smooth(
     _SILU.value,
     _SILU.slope,
     _SILU.curvature,
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=6, first=7, second=10, half=0.501),
 )
 
 
@@ -123,7 +123,7 @@ GELU = smooth(
     lambda xp, x, approximate: _GELUS[approximate].value(xp, x),
     lambda xp, x, approximate: _GELUS[approximate].slope(xp, x),
     lambda xp, x, approximate: _GELUS[approximate].curvature(xp, x),
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=8, first=9, second=10, half=0.501),
     approximate=one_of(*_GELUS),
 )
 
@@ -183,7 +183,7 @@ MISH = smooth(
     _mish,
     _mish_slope,
     _mish_curvature,
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=6, first=9, second=16, half=0.501),
 )
 
 

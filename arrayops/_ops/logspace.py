@@ -42,7 +42,7 @@ LOG1MEXP = smooth(
     _log1mexp,
     _log1mexp_slope,
     lambda xp, x: _log1mexp_slope(xp, x) * _over_gap(xp, x),
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=6, first=8, second=12, half=0.501),
     is_near_pole=is_below_normal,
 )
 
@@ -83,7 +83,7 @@ LOGADDEXP = Op(
     data=("x1", "x2"),
     value=_logaddexp,
     rule=Partials(_logaddexp_partials),
-    bounds=Bounds(value=8, first=16, second=32, half=0.501),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 
@@ -114,7 +114,7 @@ LOGSUBEXP = Op(
     data=("x1", "x2"),
     value=lambda xp, x1, x2: x1 + _log1mexp(xp, _logsubexp_gap(xp, x1, x2)),
     rule=Partials(_logsubexp_partials),
-    bounds=Bounds(value=8, first=16, second=32, half=0.501),
+    bounds=Bounds(value=4, first=8, second=12, half=0.501),
 )
 
 
@@ -146,7 +146,7 @@ LOG_COSH = Op(
     name="log_cosh",
     value=_log_cosh,
     rule=Partials(lambda xp, x: {"x": xp.apply(TANH, x=x)}),
-    bounds=Bounds(value=8, first=16, second=32, half=0.501),
+    bounds=Bounds(value=8, first=6, second=10, half=0.501),
 )
 
 

@@ -83,7 +83,7 @@ ELU = smooth(
     _elu,
     _elu_derivative,
     partial(_elu_derivative, above_zero=0.0),
-    Bounds(value=4, first=8, second=32, half=0.501),
+    Bounds(value=4, first=6, second=8, half=0.501),
     alpha=finite,
 )
 
@@ -118,7 +118,7 @@ CELU = smooth(
     _celu,
     _celu_slope,
     _celu_curvature,
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=6, first=6, second=8, half=0.501),
     alpha=positive,
 )
 

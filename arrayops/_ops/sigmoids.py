@@ -70,7 +70,7 @@ LOG_SIGMOID = Op(
     name="log_sigmoid",
     value=_log_sigmoid,
     rule=Partials(lambda xp, x: {"x": xp.apply(SIGMOID, x=-x)}),
-    bounds=Bounds(value=4, first=8, second=32, half=0.501),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 
@@ -111,7 +111,7 @@ LOGIT = smooth(
     _logit,
     _logit_slope,
     _logit_curvature,
-    Bounds(value=4, first=8, second=32, half=0.501),
+    Bounds(value=4, first=5, second=12, half=0.501),
     is_near_pole=is_below_normal,
 )
 
@@ -144,7 +144,7 @@ TANH = smooth(
     lambda xp, x: xp.tanh(x),
     _tanh_slope,
     lambda xp, x: -2.0 * _tanh_slope(xp, x) * xp.tanh(x),
-    Bounds(value=4, first=8, second=32, half=0.501),
+    Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 

@@ -99,7 +99,7 @@ SOFTPLUS_INVERSE = smooth(
     _softplus_inverse,
     _softplus_inverse_slope,
     _softplus_inverse_curvature,
-    Bounds(value=8, first=16, second=32, half=0.501),
+    Bounds(value=5, first=6, second=12, half=0.501),
     is_near_pole=lambda xp, x, beta: is_below_normal(xp, beta * x),
     beta=positive,
 )

@@ -58,7 +58,7 @@ def _times_log(name: str, log: Formula, shift: float) -> Op:
         in_y = xp.apply(_RATIO, v=v, x=x, y=base * nan_unless(xp, ~(base < 0.0)))
         return {"x": v * in_x, "y": in_y}
 
-    bounds = Bounds(value=8, first=16, second=32, half=0.501)
+    bounds = Bounds(value=6, first=6, second=10, half=0.501)
     return Op(name=name, data=("x", "y"), value=value, rule=_entrywise(products), bounds=bounds)
 
 

@@ -27,8 +27,8 @@ class Case:
     direction_size: float = 1.0
     """Random directions have sizes from a sixteenth of this up to this."""
     features: int = 1
-    has_subnormal_squares: bool = False
-    """If so, a library that flushes them cannot get the distances right."""
+    has_subnormal_steps: bool = False
+    """Whether a square or difference on the way is subnormal, which some libraries flush."""
     copies: int = 1
     """The op sees each axis of length `PERIOD` tiled this many times."""
     layout: Layout = np.copy

@@ -49,7 +49,9 @@ def ulps(
     # Terms that must cancel have no finite ULP if they are themselves too large for the format.
     is_beyond = (wanted.size > 2 * overflow) & (abs(exact) < overflow) & np.isinf(got)
 
-    errors = np.where(flushed | is_beyond, 0, np.maximum(floats((error - allowed) / ulp(format)), 0))
+    errors = np.where(
+        flushed | is_beyond, 0, np.maximum(floats((error - allowed) / ulp(format)), 0)
+    )
     is_special = (exact != exact) | (abs(exact) == np.inf) | np.isnan(got)
     return np.where(is_special | np.isnan(errors), _mismatch(got, floats(exact)), errors)
 

@@ -156,7 +156,7 @@ def run(task: Task) -> Result:
     check, result, name = CHECKS[task.check], Result(), task.target.implementation
     for case in check.cases(task):
         if task.library.flushes_subnormals:
-            if case.has_subnormal_squares and case.format.working.name == "float32":
+            if case.has_subnormal_steps and case.format.working.name == "float32":
                 continue
             case = case.without_subnormals()
         trial = Trial(task.library, task.subject, case, task.full)

@@ -18,36 +18,25 @@ class Binary:
     is_inside: Callable[[Array, Array], Array] = lambda first, second: first == first
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
-        for case in self._sweeps(format, full):
-            # A second tangent has a term for each argument. Beside a pole at 0 both may overflow,
-            # and with opposite signs their sum is then NaN.
-            is_clear = np.abs(floats(case.arguments[self.names[1]])) > 2**10 * format.working.tiny
-            is_clear |= case.arguments[self.names[1]] == 0
-            if case.order < 2 or is_clear.all():
-                yield case
-                continue
-            for kept, order in ((is_clear, 2), (~is_clear, 1)):
-                arguments = {name: value[kept] for name, value in case.arguments.items()}
-                yield replace(case.with_options(arguments), order=order)
-
-    def _sweeps(self, format: Format, full: bool) -> Iterator[Case]:
         x, random = sweep(format, budget(format, full) // 2), seeded("partners")
-        ordinary = 3 * random.standard_normal(len(x))
-        case = self._pairs("any with any", format, x, random.permutation(x))
-        wide = whole_range(random, format, case.arguments[self.names[0]].shape)
-        yield case
-        yield replace(case.varied("cotangents of every size"), direction=wide, order=1)
-        yield self._pairs("any with ordinary", format, np.r_[x, ordinary], np.r_[ordinary, x])
-        yield self._pairs("any with 0", format, np.r_[x, 0 * ordinary], np.r_[0 * ordinary, x])
-        yield self._pairs("any gap", format, ordinary, ordinary - np.abs(x))
-        yield self._pairs("nearly equal", format, x, x * (1 + format.epsilon * ordinary))
-        yield self._pairs("near 1 and -1", format, ordinary, np.sign(x) + x / 1000)
+        ordinary, shuffled = 3 * random.standard_normal(len(x)), random.permutation(x)
+        for case in self._pairs("any with any", format, x, shuffled):
+            wide = whole_range(random, format, case.arguments[self.names[0]].shape)
+            yield case
+            yield replace(case.varied("any cotangent"), direction=format.round(wide), order=1)
+        yield from self._pairs("any with ordinary", format, np.r_[x, ordinary], np.r_[ordinary, x])
+        yield from self._pairs("any with 0", format, np.r_[x, 0 * ordinary], np.r_[0 * ordinary, x])
+        yield from self._pairs("any gap", format, ordinary, ordinary - np.abs(x))
+        yield from self._pairs("nearly equal", format, x, x * (1 + format.epsilon * ordinary))
+        yield from self._pairs("near 1 and -1", format, ordinary, np.sign(x) + x / 1000)
 
     def exhaustive_cases(self, format: Format) -> Iterator[Case]:
         x = floats(format.every_value())
         for partner in (0.0, 0.7):
             same = np.full_like(x, partner)
-            yield self._pairs(f"every value and {partner}", format, np.r_[x, same], np.r_[same, x])
+            yield from self._pairs(
+                f"every value, {partner}", format, np.r_[x, same], np.r_[same, x]
+            )
 
     def samples(self, format: Format) -> Iterator[Case]:
         yield self._sample("sample", format, (3, 4, 5), (4, 1))
@@ -64,10 +53,20 @@ class Binary:
         first, second = random.uniform(2.6, 6, shapes[0]), random.uniform(0.6, 2.4, shapes[1])
         return self._case(name, format, first, second)
 
-    def _pairs(self, name: str, format: Format, first: Array, second: Array) -> Case:
+    def _pairs(self, name: str, format: Format, first: Array, second: Array) -> Iterator[Case]:
+        def is_minute(x: Array) -> Array:
+            return np.asarray((x != 0) & (np.abs(x) < 2**10 * format.working.tiny))
+
         first, second = floats(format.round(first)), floats(format.round(second))
         kept = np.isfinite(first) & np.isfinite(second) & self.is_inside(first, second)
-        return self._case(name, format, first[kept], second[kept])
+        is_delicate = is_minute(second) | is_minute(first - second)
+        if np.any(ordinary := kept & ~is_delicate):
+            yield self._case(name, format, first[ordinary], second[ordinary])
+        if np.any(delicate := kept & is_delicate):
+            # A second tangent has a term for each argument. Beside a pole both may overflow, and
+            # with opposite signs their sum is then NaN.
+            case = self._case(f"{name}, minute", format, first[delicate], second[delicate])
+            yield replace(case, order=1, has_subnormal_steps=True)
 
     def _case(self, name: str, format: Format, *values: Array) -> Case:
         arguments = dict(zip(self.names, map(format.round, values), strict=True))

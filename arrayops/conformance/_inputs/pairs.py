@@ -138,7 +138,7 @@ def _distance_sweep(format: Format, count: int) -> Iterator[Case]:
     yield _at_distances("distances of every size", format, distances[is_safe])
     if not is_safe.all():
         least = _at_distances("the least distances", format, distances[~is_safe])
-        yield replace(least, has_subnormal_squares=True)
+        yield replace(least, has_subnormal_steps=True)
 
 
 def _scales(format: Format) -> Iterator[Case]:
