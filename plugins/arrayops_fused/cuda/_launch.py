@@ -117,7 +117,8 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
     loads = {index for each in passes for index in each.body if nodes[index].op == "load"}
     held = len(loads) + max(sum(len(each.kept) for each in passes) - 1, 0)  # one replaces a load
     primitives = sum(len(each.body) for each in passes)
-    if runs * RUN * words * held > _REGISTERS or runs * RUN * primitives > _MOST_UNROLLED:
+    each_value = runs * RUN * words  # registers
+    if each_value * held > _REGISTERS or each_value * primitives > _MOST_UNROLLED:
         return kernel
     return kernel._replace(passes=passes, resident_runs=runs, has_runs=runs > 1)
 
