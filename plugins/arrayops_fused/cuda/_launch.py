@@ -118,7 +118,8 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
     held = len(loads) + max(sum(len(each.kept) for each in passes) - 1, 0)  # one replaces a load
     primitives = sum(len(each.body) for each in passes)
     each_value = runs * RUN * words  # registers
-    if each_value * held > _REGISTERS or each_value * primitives > _MOST_UNROLLED:
+    spare = _REGISTERS // words  # float64's temporaries take twice the registers too
+    if each_value * held > spare or each_value * primitives > _MOST_UNROLLED:
         return kernel
     return kernel._replace(passes=passes, resident_runs=runs, has_runs=runs > 1)
 
