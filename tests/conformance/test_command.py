@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-ONE_CHECK = "sigmoid-float32-values"
+ONE_CHECK = "sigmoid-float32-values and not log_sigmoid"
 
 
 @pytest.fixture
