@@ -71,6 +71,11 @@ def given(m: Arithmetic, values: Array | float) -> Node:
     return Node(term(m, m.array(values)))
 
 
+def difference(x: Node, y: Node) -> Node:
+    """x - y for exact inputs, which is one term however close they are."""
+    return Node(term(x.m, x.value - y.value), (x, lambda g: g), (y, lambda g: -g))
+
+
 def function_of(x: Node, derivatives: Sequence[Terms]) -> Node:
     """An elementwise function of ``x``, from its value and its successive derivatives there."""
     return Node(derivatives[0], (x, lambda g: g * function_of(x, derivatives[1:])))

@@ -6,12 +6,12 @@ import numpy as np
 
 from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
-from arrayops.conformance._reference.autodiff import Node, function_of
+from arrayops.conformance._reference.autodiff import Node, difference, function_of
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 
 def logaddexp(x1: Node, x2: Node) -> Node:
-    m, gap = x1.m, _gap(x1, x2)
+    m, gap = x1.m, difference(x1, x2)
     slack, rest = exponent_slack(gap.value), m.log1p(m.exp(-abs(gap.value)))
     larger = np.where(gap.value > 0, x1.value, x2.value)
 
@@ -26,7 +26,7 @@ def logaddexp(x1: Node, x2: Node) -> Node:
 
 
 def logsubexp(x1: Node, x2: Node) -> Node:
-    m, gap = x1.m, _gap(x2, x1)
+    m, gap = x1.m, difference(x2, x1)
     rest, slope, curvature = (
         may_vanish(term(m, each, exponent_slack(gap.value)))
         for each in elementwise.log1mexp(m, gap.value)
@@ -54,11 +54,6 @@ def _times_log(x: Node, y: Node, log: Array, base: Array) -> Node:
     )
     in_x = function_of(y, [local(log), inverse])
     return _with_partials(term(x.m, x.value * log), (x, in_x), (y, in_y))
-
-
-def _gap(x1: Node, x2: Node) -> Node:
-    """The arguments are exact, so their difference is one term however close they are."""
-    return Node(term(x1.m, x1.value - x2.value), (x1, lambda g: g), (x2, lambda g: -g))
 
 
 def _with_partials(value: Terms, *partials: tuple[Node, Node]) -> Node:

@@ -11,7 +11,7 @@ from typing import Any
 from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.arithmetic import Arithmetic
-from arrayops.conformance._reference.autodiff import Node, function_of, given
+from arrayops.conformance._reference.autodiff import Node, difference, function_of, given
 from arrayops.conformance._reference.terms import exponent_slack, may_vanish, term
 
 DISTANCE_ULPS = 8
@@ -94,8 +94,7 @@ def _squared_distance(
     """s for every pair of points, and the number of features."""
     if not paired:
         x, y = _new_axis(x, feature_ndims), _new_axis(y, feature_ndims + 1)
-    # The points are exact, so their difference is one term however close they are.
-    gap = Node(term(x.m, x.value - y.value), (x, lambda g: g), (y, lambda g: -g))
+    gap = difference(x, y)
     if inverse_scale is not None:
         batched = not paired and len(inverse_scale.shape) > feature_ndims
         gap = gap * (_new_axis(inverse_scale, feature_ndims) if batched else inverse_scale)

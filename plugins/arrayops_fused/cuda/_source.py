@@ -84,7 +84,6 @@ def source(kernel: Kernel) -> str:
         "NUMBERS": kernel.number_count,
         "ALONG": kernel.is_along,
         "WALKS": kernel.walks,
-        "FOLDS": kernel.folds,
         "CHUNK": kernel.chunk,
         "WIDTH": kernel.width,
         "HAS_RUNS": kernel.has_runs,

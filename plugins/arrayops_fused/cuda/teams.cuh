@@ -3,7 +3,7 @@
 // A team of threads works on one item. Each thread computes WIDTH values at a time, which lie
 // either ALONG a row, or across neighbouring rows. The second also serves elementwise ops, whose
 // rows have one entry, and pairs of points. If the team WALKS, its members take different rows,
-// for several rounds; if it also FOLDS, outputs are summed over all of those.
+// for several rounds; `fold` sums an output over all of those.
 //
 // A sum's order depends on the row's length alone, so every team gives the same bits. The row is cut
 // into segments, and a segment into chunks, which are dealt round to `shares`. A share adds its
