@@ -22,6 +22,8 @@ class Checked(NamedTuple):
     arguments: Arguments
     dtype: str
     """The result's. It is narrower than the data's if 16-bit data had to be widened."""
+    shape: Shape | None
+    """The result's, if it lacks some axes that an implementation gives."""
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def check(op: Op, given: Arguments) -> Checked:
     for name in op.array_names:
         value = given[name]
         if isinstance(value, _LITERALS):
-            literals[name] = _literal(name, value)
+            literals[name] = _literal(name, value, name in op.labels)
         elif value is not None or name not in op.optional:
             adapter, arrays[name] = _accept(name, value, adapter, like)
             like = arrays[name]
@@ -62,6 +64,8 @@ def check(op: Op, given: Arguments) -> Checked:
     for name, value in (arrays | literals).items():
         if name in op.masks:
             arguments[name] = _mask(name, value, name in literals, adapter, like)
+        elif name in op.labels and adapter_for(value).dtype_name(value) == "integer":
+            arguments[name] = value if name in arrays else new_array(adapter, value, "int64", like)
         elif name in arrays:
             arguments[name] = cast(adapter, value, data_dtype if name in op.data else working)
         elif value.ndim == 0 and name in op.parameters:
@@ -72,7 +76,7 @@ def check(op: Op, given: Arguments) -> Checked:
     for name, check_option in op.options.items():
         arguments[name] = check_option(name, given[name], working)
     op.check(arguments, working)
-    return Checked(adapter, arguments, dtype)
+    return Checked(adapter, arguments, dtype, op.delivered_shape(arguments))
 
 
 def check_beside(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
@@ -93,7 +97,7 @@ def check_beside(name: str, value: Any, adapter: Adapter, like: Array, shape: Sh
 
 def check_out(op: Op, out: Array, checked: Checked) -> None:
     """Refuse an `out` that cannot take the result."""
-    adapter, arguments, dtype = checked
+    adapter, arguments, dtype, _ = checked
     if isinstance(out, _LITERALS):
         raise TypeError(f"out is a {type(out).__name__}; pass a writable array")
     _accept("out", out, adapter, arguments[op.data[0]])
@@ -158,14 +162,14 @@ def _check_real(name: str, adapter: Adapter, array: Array) -> None:
         )
 
 
-def _literal(name: str, value: Any) -> Array:
+def _literal(name: str, value: Any, keeps_integers: bool = False) -> Array:
     _check_items(name, value)
     try:
-        array = np.asarray(float(value) if type(value) is int else value)
+        array = np.asarray(float(value) if type(value) is int and not keeps_integers else value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"{name} does not form an array ({error}); pass an array") from None
     _check_real(name, adapter_for(array), array)
-    return array
+    return array.astype(int) if keeps_integers and array.shape == (0,) else array
 
 
 def _check_items(name: str, value: Any) -> None:

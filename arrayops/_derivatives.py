@@ -35,6 +35,7 @@ def vjp(
     adapter = checked.adapter
     call, arrays = make_call(record, checked)
     result_shape = record.frame(checked.arguments).result_shape
+    grad_shape = result_shape if checked.shape is None else checked.shape
     targets = [
         (call.names.index(name), tuple(argument.shape), _own_dtype(given[name], argument, checked))
         for name in names
@@ -44,8 +45,8 @@ def vjp(
 
     def eager_pullback(grad: Array) -> tuple[Array, ...]:
         with refusing_as(caller):
-            grad = check_beside("grad", grad, adapter, arrays[0], result_shape)
-        gradients = call.vjp(arrays, grad, wanted)
+            grad = check_beside("grad", grad, adapter, arrays[0], grad_shape)
+        gradients = call.vjp(arrays, reshape(adapter, grad, result_shape), wanted)
         return tuple(
             adapter.deliver(cast(adapter, reshape(adapter, gradients[index], shape), dtype))
             for index, shape, dtype in targets
@@ -105,11 +106,13 @@ def _check(op: Op, given: Arguments, wrt: Sequence[str] | None) -> tuple[tuple[s
     if not names or any(name not in choices or names.count(name) > 1 for name in names):
         raise ValueError(f"wrt is {names}; name one or more of {choices}, each once")
     checked = check(op, given)
-    adapter, arguments, dtype = checked
+    adapter, arguments, dtype, _ = checked
     for name in names:
         if isinstance(number := arguments[name], float):
             like = arguments[op.data[0]]
             arguments[name] = new_array(adapter, number, WORKING_DTYPE[dtype], like)
+        if adapter.dtype_name(arguments[name]) == "integer":
+            raise TypeError(f"{name} holds labels, which have no derivative; leave it out of wrt")
     return names, checked
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from arrayops import _portable
-from arrayops._adapter import cast
+from arrayops._adapter import cast, reshape
 from arrayops._arguments import Checked, check, check_out, refusing_as
 from arrayops._call import Call
 from arrayops._op import OP_OF_FUNCTION, Op
@@ -60,6 +60,8 @@ def make_call(op: Op, checked: Checked) -> tuple[Call, list[Array]]:
 def deliver(checked: Checked, result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(deliver(checked, each) for each in result)
+    if checked.shape is not None:
+        result = reshape(checked.adapter, result, checked.shape)
     return checked.adapter.deliver(cast(checked.adapter, result, checked.dtype))
 
 

@@ -17,7 +17,16 @@ class Math(Protocol):
     Every float that a formula sees is in the working dtype.
     """
 
+    working_dtype: str
     smallest_normal: float
+
+    @property
+    def row_size(self) -> Array:
+        """How many entries a row has, as a float."""
+
+    @property
+    def position(self) -> Array:
+        """Each entry's index in a row of one axis. Its one use is `==` with an integer operand."""
 
     def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
@@ -27,11 +36,24 @@ class Math(Protocol):
     def row_max(self, x: Array) -> Array:
         """The maximum along the row, -inf if that is empty. It may pass over a NaN."""
 
+    def spread(self, x: Array) -> Array:
+        """`x` broadcast along the row, so that a sum counts it once for each entry."""
+
+    def max_before(self, x: Array, reverse: bool) -> Array:
+        """For each entry, the maximum of those before it. `x` must hold no NaN."""
+
+    def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
+        """The s that reaches each entry, if s starts at 0 and each makes it decay·s + term."""
+
     def nonpositive(self, x: Array) -> Array:
         """`x`, with the promise that it is not above 0, which lets a kernel skip range checks."""
 
     def apply(self, step: Any, **operands: Any) -> Array:
         """Another op's value, which autodiff will differentiate by that op's own rule."""
+
+
+class Numbers(tuple[float, ...]):
+    """Coefficients that the host worked out from an option. They are operands, as a float is."""
 
 
 class Result(NamedTuple):
@@ -47,7 +69,8 @@ class Job(NamedTuple):
 
     formula: Callable[..., Sequence[Array]]
     arrays: dict[str, Array]
-    numbers: dict[str, float]
+    """Floats, booleans, or positions along the row in int32."""
+    numbers: dict[str, float | Numbers]
     """Operands too, so a new value needs no new kernel."""
     constants: Arguments
     """Hashable values that reach the formula as they are, and that it may branch on."""

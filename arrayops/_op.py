@@ -1,18 +1,18 @@
-"""The record that defines an op, and how its value and derivatives become jobs."""
+"""The record that defines an op."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
-from arrayops._adapter import cast, reshape
-from arrayops._formula import Engine, Formula, Job, Math, Result
+from arrayops._adapter import reshape
+from arrayops._formula import Engine, Formula
 from arrayops._hooks import Decline, Implementation, Request
 from arrayops._options import Check
-from arrayops._registry import adapter_for
 from arrayops._rules import Rule
 from arrayops._shapes import broadcast, padded
-from arrayops._types import WORKING_DTYPE, Arguments, Array, Shape
+from arrayops._site import Declined, Site
+from arrayops._types import Arguments, Array, Shape
 
 
 class Bounds(NamedTuple):
@@ -57,6 +57,8 @@ class Op:
     """The arrays that decide the result's dtype."""
     parameters: tuple[str, ...] = ()
     """Arrays or numbers that are cast to the working dtype. They have derivatives too."""
+    labels: tuple[str, ...] = ()
+    """The parameters that stay integers if they are, and then have no derivative."""
     masks: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     """The arrays that may be None."""
@@ -66,6 +68,9 @@ class Op:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _op_named, (self.name,)
+
+    def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:
+        return self.bounds
 
     @cached_property
     def array_names(self) -> tuple[str, ...]:
@@ -85,6 +90,10 @@ class Op:
         """Refuse arguments that do not fit together, and put `axis` in its plain form."""
         broadcast(self.shapes_in(arguments))
 
+    def delivered_shape(self, arguments: Arguments) -> Shape | None:
+        """The shape that the caller gets, if it lacks some axes of the frame's `result_shape`."""
+        return None
+
     def align(self, arguments: Arguments) -> dict[str, Shape]:
         """Each array's shape with leading ones, so that a new first axis lines up in all."""
         shapes = self.shapes_in(arguments)
@@ -98,128 +107,25 @@ class Op:
         operands = {name: (name, each) for name, each in shapes.items()}
         return Frame(operands, options, shape, (), shape, shape)
 
+    def site(self, engine: Engine, data: Sequence[Array], rest: Arguments) -> Site:
+        return Site(self, engine, dict(zip(self.data, data, strict=True), **rest))
+
     def evaluate(self, engine: Engine, *data: Array, **rest: Any) -> Any:
-        site = _Site(self, data, rest)
-        results = (Result(site.frame.value_shape, site.dtype),) * site.frame.value_count
-        values = site.run(engine, _Value(self), {}, results)
-        if isinstance(values, Decline):
-            return values
-        first, *others = [reshape(site.adapter, each, site.frame.result_shape) for each in values]
+        site = self.site(engine, data, rest)
+        first, *others = map(site.as_result, site.values(site.dtype))
         return (first, *others) if others else first
 
     def pull_back(
         self, engine: Engine, grad: Array, *data: Array, wrt: Sequence[str], **rest: Any
-    ) -> tuple[Array, ...] | Decline:
-        site = _Site(self, data, rest)
-        adapter, views = site.adapter, site.views_of(wrt)
-        sources = [source for source, _ in views.values()]
-        dtypes = {source: adapter.dtype_name(site.arguments[source]) for source in wrt}
-        # An argument that is viewed twice gets two contributions, and is rounded after their sum.
-        results = tuple(
-            Result(shape, dtypes[source] if sources.count(source) == 1 else site.working_dtype)
-            for source, shape in views.values()
-        )
-        cotangent = reshape(adapter, grad, site.frame.value_shape)
-        parts = site.run(engine, _Vjp(self, tuple(views)), {"cotangent": cotangent}, results)
-        if isinstance(parts, Decline):
-            return parts
-        gradients: dict[str, Array] = {}
-        for source, part in zip(sources, parts, strict=True):
-            part = reshape(adapter, part, tuple(site.arguments[source].shape))
-            if source in gradients:
-                with adapter.isolated(part):
-                    part = cast(adapter, gradients[source] + part, dtypes[source])
-            gradients[source] = part
-        return tuple(gradients[source] for source in wrt)
+    ) -> tuple[Array, ...]:
+        site = self.site(engine, data, rest)
+        return site.gradients(reshape(site.adapter, grad, site.frame.value_shape), wrt)
 
     def push_forward(
         self, engine: Engine, tangents: Mapping[str, Array], *data: Array, **rest: Any
     ) -> Array:
-        site = _Site(self, data, rest)
-        views = site.views_of(tangents)
-        operands = {
-            f"d_{name}": reshape(site.adapter, tangents[source], shape)
-            for name, (source, shape) in views.items()
-        }
-        result = Result(site.frame.value_shape, site.dtype)
-        values = site.run(engine, _Jvp(self, tuple(views)), operands, (result,))
-        if isinstance(values, Decline):
-            return values
-        return reshape(site.adapter, values[0], site.frame.result_shape)
-
-
-class _Site:
-    """An op with its arguments in hand."""
-
-    def __init__(self, op: Op, data: Sequence[Array], rest: Arguments) -> None:
-        self.op = op
-        self.adapter = adapter_for(data[0])
-        self.dtype = self.adapter.dtype_name(data[0])
-        self.working_dtype = WORKING_DTYPE[self.dtype]
-        self.arguments = dict(zip(op.data, data, strict=True), **rest)
-        self.frame = op.frame(self.arguments)
-
-    def views_of(self, names: Container[str]) -> dict[str, tuple[str, Shape]]:
-        return {name: view for name, view in self.frame.operands.items() if view[0] in names}
-
-    def run(
-        self, engine: Engine, formula: Formula, extra: Arguments, results: tuple[Result, ...]
-    ) -> Sequence[Array] | Decline:
-        frame = self.frame
-        arrays = {
-            name: reshape(self.adapter, self.arguments[source], shape)
-            for name, (source, shape) in frame.operands.items()
-        }
-        numbers, constants = {}, {}
-        for name, value in frame.options.items():
-            if type(value) is float and name not in self.op.constants:
-                numbers[name] = value
-            else:
-                constants[name] = value
-        job = Job(
-            formula=formula,
-            arrays=arrays | extra,
-            numbers=numbers,
-            constants=constants,
-            shape=frame.shape,
-            axes=frame.axes,
-            dtype=self.working_dtype,
-            results=results,
-            is_pairwise=frame.is_pairwise,
-        )
-        return engine(self.adapter, job)
-
-
-# A job's formula is a value that compares equal from call to call, so engines can cache by it.
-
-
-@dataclass(frozen=True)
-class _Value:
-    op: Op
-
-    def __call__(self, xp: Math, **operands: Any) -> Sequence[Array]:
-        values = self.op.value(xp, **operands)
-        return values if isinstance(values, tuple) else (values,)
-
-
-@dataclass(frozen=True)
-class _Vjp:
-    op: Op
-    wrt: tuple[str, ...]
-
-    def __call__(self, xp: Math, cotangent: Array, **operands: Any) -> Sequence[Array]:
-        gradients = self.op.rule.vjp(xp, cotangent, **operands)
-        return [gradients[name] for name in self.wrt]
-
-
-@dataclass(frozen=True)
-class _Jvp:
-    op: Op
-    wrt: tuple[str, ...]
-
-    def __call__(self, xp: Math, **operands: Any) -> Sequence[Array]:
-        tangents = {name: operands.pop(f"d_{name}") for name in self.wrt}
-        return (self.op.rule.jvp(xp, tangents, **operands),)
+        site = self.site(engine, data, rest)
+        return site.as_result(site.tangent(tangents, site.dtype))
 
 
 OPS: dict[str, Op] = {}
@@ -233,6 +139,12 @@ def _op_named(name: str) -> Op:
 
 class OwnFormula(partial[Any]):
     """An implementation whose results need no checking."""
+
+    def __call__(self, /, *args: Any, **rest: Any) -> Any:
+        try:
+            return super().__call__(*args, **rest)
+        except Declined as declined:
+            return Decline(str(declined))
 
 
 def implement(request: Request, engine: Engine) -> Implementation:

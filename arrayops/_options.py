@@ -42,6 +42,21 @@ def positive(name: str, value: Any, dtype: str) -> float:
     return result
 
 
+def between(least: float, most: float) -> Check:
+    def check(name: str, value: Any, dtype: str) -> float:
+        result = finite(name, value, dtype)
+        if not least <= result <= most:
+            remedy = f"{least:g} or more" if most == math.inf else f"{least:g} to {most:g}"
+            raise ValueError(f"{name} is {result}; pass {remedy}")
+        return result
+
+    return check
+
+
+def optional_integer(name: str, value: Any, dtype: str) -> int | None:
+    return None if value is None else _integer(name, value, "an int or None")
+
+
 def flag(name: str, value: Any, dtype: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} is {value!r}; pass True or False")
@@ -55,13 +70,10 @@ def count(name: str, value: Any, dtype: str) -> int:
     return result
 
 
-def one_of(*choices: str | float) -> Check:
-    def check(name: str, value: Any, dtype: str) -> str | float:
-        if not isinstance(choices[0], str):
-            value = number(name, value)
-        if not isinstance(value, str | float) or value not in choices:
-            listed = ", ".join("inf" if each == math.inf else repr(each) for each in choices)
-            raise ValueError(f"{name} is {value!r}; pass one of {listed}")
+def one_of(*choices: str) -> Check:
+    def check(name: str, value: Any, dtype: str) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError(f"{name} is {value!r}; pass one of {', '.join(map(repr, choices))}")
         return choices[choices.index(value)]
 
     return check

@@ -8,12 +8,14 @@ from typing import Any
 from arrayops import _tiles
 from arrayops._adapter import Adapter, cast
 from arrayops._call import Call
-from arrayops._formula import Job, Result
+from arrayops._formula import Job, Numbers, Result
 from arrayops._hooks import Implementation, Request, hookimpl
 from arrayops._op import Op, implement
 from arrayops._rowwise import Rowwise
+from arrayops._scans import DECAYING_SUM, MAXIMUM, Scan, states_before
+from arrayops._shapes import padded
 from arrayops._sums import tree_sum
-from arrayops._types import SMALLEST_NORMAL, Array
+from arrayops._types import SMALLEST_NORMAL, WORKING_DTYPE, Array
 
 priority = -100
 
@@ -32,10 +34,13 @@ def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
 
 def _evaluate(adapter: Adapter, job: Job) -> list[Array]:
     xp = _LibraryMath(adapter, job)
-    operands = {name: xp.number(value) for name, value in job.numbers.items()}
+    operands = {
+        name: value if isinstance(value, Numbers) else xp.number(value)
+        for name, value in job.numbers.items()
+    }
     for name, array in job.arrays.items():
-        is_mask = adapter.dtype_name(array) == "bool"
-        operands[name] = array if is_mask else cast(adapter, array, job.dtype)
+        is_float = adapter.dtype_name(array) in WORKING_DTYPE
+        operands[name] = cast(adapter, array, job.dtype) if is_float else array
     values = job.formula(xp, **operands, **job.constants)
     return [
         cast(adapter, xp.sum_over(value, _axes_to_sum(value, result)), result.dtype)
@@ -60,7 +65,18 @@ class _LibraryMath:
         }
         # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
         self._sums_plainly = job.is_pairwise and adapter.is_traced(list(job.arrays.values()))
-        self.smallest_normal = SMALLEST_NORMAL[job.dtype]
+        self.working_dtype, self.smallest_normal = job.dtype, SMALLEST_NORMAL[job.dtype]
+
+    @property
+    def row_size(self) -> Array:
+        return self.number(math.prod([self._job.shape[axis] for axis in self._job.axes]))
+
+    @property
+    def position(self) -> Array:
+        (axis,) = self._job.axes
+        size, placement = self._job.shape[axis], {"dtype": self._adapter.dtype("int32")}
+        positions = self._xp.arange(size, **self._placement | placement)
+        return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
         function: Callable[..., Array] = getattr(self._xp, name)
@@ -93,6 +109,24 @@ class _LibraryMath:
             return self.row_sum(x) - math.inf
         return self._xp.max(x, axis=axes, keepdims=True) if axes else x
 
+    def spread(self, x: Array) -> Array:
+        shape = list(padded(x.shape, len(self._job.shape)))
+        for axis in self._job.axes:
+            shape[axis] = self._job.shape[axis]
+        return self._xp.broadcast_to(x, tuple(shape))
+
+    def max_before(self, x: Array, reverse: bool) -> Array:
+        return self._scan(MAXIMUM, [x], reverse)
+
+    def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
+        return self._scan(DECAYING_SUM, [decay, term], reverse)
+
+    def _scan(self, scan: Scan, steps: Sequence[Array], reverse: bool) -> Array:
+        if not self._job.axes:
+            return self.number(scan.start)
+        (axis,) = self._job.axes
+        return states_before(self._xp, scan, steps, axis, reverse)
+
     def apply(self, step: Op, **operands: Any) -> Array:
         if not self._adapter.is_recording(list(step.arrays_in(operands).values())):
             return step.value(self, **operands)
@@ -100,6 +134,6 @@ class _LibraryMath:
         numbers = [name for name in step.options if hasattr(operands[name], "shape")]
         step = replace(step, parameters=(*step.parameters, *numbers)) if numbers else step
         if isinstance(step, Rowwise):
-            operands["axis"] = self._job.axes
+            operands |= {"axis": self._job.axes, "keepdims": True}
         call, arrays = Call.split(step, self._adapter, operands, engine)
         return self._adapter.differentiate(call, arrays)

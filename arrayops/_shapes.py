@@ -22,6 +22,15 @@ def fits_in(shape: Shape, target: Shape) -> bool:
     )
 
 
+def check_fit(shapes: Mapping[str, Shape], data: Shape) -> None:
+    """Refuse any of these that would enlarge the data. Their names are for the error."""
+    for name, shape in shapes.items():
+        if not fits_in(shape, data):
+            raise ValueError(
+                f"{name} has shape {shape}; give it one that broadcasts to the data's, {data}"
+            )
+
+
 def broadcast(shapes: Mapping[str, Shape]) -> Shape:
     """The shape that these broadcast to. Their names are for the error."""
     if len(shapes) == 1:

@@ -36,6 +36,8 @@ def arguments(case, library):
 
 def assert_expected(got, case, library):
     assert library.dtype(got) == case["dtype"]
+    if "bounds" in case:
+        np.testing.assert_array_equal(library.read(got), library.read(got).clip(*case["bounds"]))
     np.testing.assert_allclose(
         library.read(got), decode(case["expected"]), case["rtol"], case["atol"], strict=True
     )

@@ -57,20 +57,20 @@ def _length(xp: Math, offset: Array) -> Array:
     return guarded_sqrt(xp, xp.where(square < xp.smallest_normal, 0.0, square))
 
 
-def _over_length(xp: Math, v: Array, length: Array) -> Array:
+def over_length(xp: Math, v: Array, length: Array) -> Array:
     return xp.where(length == 0.0, 0.0, v / xp.where(length == 0.0, 1.0, length))
 
 
 def _direction(xp: Math, x: Array) -> Array:
     length = _length(xp, x)
     is_infinite = xp.isinf(x) & xp.isinf(length)
-    return xp.where(is_infinite, xp.where(x > 0.0, 1.0, -1.0), _over_length(xp, x, length))
+    return xp.where(is_infinite, xp.where(x > 0.0, 1.0, -1.0), over_length(xp, x, length))
 
 
 def _direction_product(xp: Math, v: Array, x: Array) -> Array:
     """(I - uuᵀ)v / r. Written in r², its terms would overflow and cancel near 0."""
     u = xp.apply(DIRECTION, x=x)
-    return _over_length(xp, v - u * xp.row_sum(u * v), _length(xp, x))
+    return over_length(xp, v - u * xp.row_sum(u * v), _length(xp, x))
 
 
 DIRECTION: Rowwise = Rowwise(

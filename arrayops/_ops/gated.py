@@ -14,7 +14,7 @@ from arrayops._ops.guards import (
     tail_factor,
 )
 from arrayops._options import one_of
-from arrayops._types import SMALLEST_NORMAL, Array
+from arrayops._types import Array
 
 
 def _clipped(xp: Math, x: Array, far: float) -> Array:
@@ -96,8 +96,7 @@ class _Normal:
         lifted = lifted_exp(xp, t)
         lifted = lifted + lifted * xp.expm1(-0.5 * ((a - short) * (a + short)))
 
-        is_single = xp.smallest_normal == SMALLEST_NORMAL["float32"]
-        first, *others = NORMAL_TAIL["float32" if is_single else "float64"]
+        first, *others = NORMAL_TAIL[xp.working_dtype]
         u, ratio = (a - 4.0) / (a + 4.0), first
         for coefficient in others:
             ratio = ratio * u + coefficient

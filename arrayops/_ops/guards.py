@@ -1,8 +1,11 @@
 """Pieces of formulas that keep tails, zeros and infinities right."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
-from arrayops._formula import Math
+from arrayops._formula import Formula, Math
+from arrayops._rules import Products
 from arrayops._types import Array
 
 # e^-80 is still a normal float32, and e^-40 is below float64's precision, so that
@@ -37,6 +40,26 @@ def nan_or_zero(xp: Math, x: Array) -> Array:
 
 def masked(xp: Math, x: Array, keep: Array | None, fill: float) -> Array:
     return x if keep is None else xp.where(keep, x, fill)
+
+
+def masked_partials(partials: Formula) -> Products:
+    """The rule of an op with one value a row, and entries that pass nothing on, not even NaN.
+
+    `partials` gives, by operand, the partial derivative and where it is switched off.
+    """
+
+    def times(xp: Math, v: Array, partial: Array, is_off: Array) -> Array:
+        return weighted(xp, xp.where(is_off, 0.0, partial), xp.where(is_off, 0.0, v))
+
+    def vjp(xp: Math, grad: Array, **operands: Any) -> dict[str, Array]:
+        return {name: times(xp, grad, *each) for name, each in partials(xp, **operands).items()}
+
+    def jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
+        found = partials(xp, **operands)
+        first, *others = [times(xp, v, *found[name]) for name, v in tangents.items()]
+        return xp.row_sum(sum(others, first))
+
+    return Products(vjp, jvp)
 
 
 def minus_abs(xp: Math, x: Array) -> Array:

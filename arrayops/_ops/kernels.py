@@ -1,60 +1,26 @@
-"""Matérn kernels, and the RBF kernel that is their limit.
-
-A kernel is differentiated in the squared distance s, where it is smooth: through √s, the gradient
-at equal points would be NaN, and a guard on the root would make the second derivative 0.
-"""
+"""Matérn kernels, and the RBF kernel that is their limit."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from arrayops._bessel import coefficients
 from arrayops._dispatch import dispatch
-from arrayops._formula import Math
-from arrayops._op import Bounds, Op, public
-from arrayops._ops.distances import DIRECTION, PAIR_OPTIONS, guarded_sqrt, guarded_sqrt_slope
-from arrayops._ops.guards import lifted_exp, tail_factor, weighted
-from arrayops._options import one_of
+from arrayops._formula import Engine, Math, Numbers
+from arrayops._op import Bounds, public
+from arrayops._ops.distances import PAIR_OPTIONS
+from arrayops._ops.guards import weighted
+from arrayops._ops.profiles import CLOSED_FORMS, profile
+from arrayops._options import number
 from arrayops._pairwise import Pairwise
+from arrayops._registry import adapter_for
 from arrayops._rules import Partials
-from arrayops._types import Array
+from arrayops._site import Site
+from arrayops._types import WORKING_DTYPE, Arguments, Array
 
 # This many length scales apart, every kernel has underflowed, whatever its amplitude.
 _FAR = 1e5
-
-
-def _exponent(xp: Math, x: Array, nu: float) -> Array:
-    return -x if nu == math.inf else -guarded_sqrt(xp, x)
-
-
-def _correlation(xp: Math, x: Array, nu: float) -> Array:
-    """2^(1-ν)/Γ(ν) · z^ν K_ν(z) at x = z², or e^-x for ν = inf; less its `tail_factor`."""
-    t = _exponent(xp, x, nu)
-    if nu == 1.5:
-        return (1.0 - t) * lifted_exp(xp, t)
-    if nu == 2.5:
-        return (1.0 + (x * (1 / 3) - t)) * lifted_exp(xp, t)
-    return lifted_exp(xp, t)
-
-
-def _correlation_slope(xp: Math, x: Array, nu: float) -> Array:
-    if nu == math.inf:
-        return -xp.apply(_CORRELATION, x=x, nu=nu)
-    if nu == 0.5:  # infinite at 0, where it only ever meets an offset of 0
-        return -xp.apply(_CORRELATION, x=x, nu=nu) * guarded_sqrt_slope(xp, x)
-    return xp.apply(_CORRELATION, x=x, nu=nu - 1) * (-0.25 / (nu - 1))
-
-
-_CORRELATION: Op = Op(
-    name="correlation",
-    constants=("nu",),
-    value=_correlation,
-    rule=Partials(lambda xp, x, nu: {"x": _correlation_slope(xp, x, nu)}),
-)
-
-
-def _stretch(nu: float) -> float:
-    """The correlation's argument, per unit of squared distance."""
-    return 0.5 if nu == math.inf else 2 * nu
 
 
 def _inverse_scale(xp: Math, length_scale: Array | None, inverse: Array | None) -> Array | None:
@@ -70,15 +36,14 @@ def _kernel(
     length_scale: Array | None,
     inverse_length_scale: Array | None,
     amplitude: Array,
-    nu: float,
+    nu: float | Numbers,
 ) -> Array:
     offset, inverse = x - y, _inverse_scale(xp, length_scale, inverse_length_scale)
     if inverse is not None:
         offset = weighted(xp, inverse, offset) if length_scale is None else inverse * offset
     square = xp.row_sum(offset * offset)
-    argument = _stretch(nu) * xp.where(square > _FAR**2, _FAR**2, square)
-    tail = tail_factor(xp, _exponent(xp, argument, nu))
-    return amplitude * xp.apply(_CORRELATION, x=argument, nu=nu) * (amplitude * tail)
+    s, shape = xp.where(square > _FAR**2, _FAR**2, square), profile(nu)
+    return amplitude * shape.correlation(xp, s) * (amplitude * shape.tail(xp, s))
 
 
 def _kernel_partials(
@@ -88,7 +53,7 @@ def _kernel_partials(
     length_scale: Array | None,
     inverse_length_scale: Array | None,
     amplitude: Array,
-    nu: float,
+    nu: float | Numbers,
 ) -> dict[str, Array]:
     inverse = _inverse_scale(xp, length_scale, inverse_length_scale)
     inverse = 1.0 if inverse is None else inverse
@@ -98,13 +63,8 @@ def _kernel_partials(
     difference = xp.where(is_far | xp.isinf(difference), 0.0, difference)
     offset = xp.where(is_far, _FAR, difference * inverse)
 
-    argument = _stretch(nu) * xp.row_sum(offset * offset)
-    tail = tail_factor(xp, _exponent(xp, argument, nu))
-    correlation = xp.apply(_CORRELATION, x=argument, nu=nu)
-    if nu == 0.5:  # not smooth in s, but it is in the distance
-        slope, along = -correlation, xp.apply(DIRECTION, x=offset)
-    else:
-        slope, along = 2 * _stretch(nu) * _correlation_slope(xp, argument, nu), offset
+    s, shape = xp.row_sum(offset * offset), profile(nu)
+    tail, (slope, along) = shape.tail(xp, s), shape.gradient(xp, s, offset)
     in_offset = (amplitude * slope) * (amplitude * along)
     in_x = in_offset * inverse * tail
     return {
@@ -112,17 +72,44 @@ def _kernel_partials(
         "y": -in_x,
         "length_scale": -(in_offset * inverse) * offset * tail,
         "inverse_length_scale": in_offset * difference * tail,
-        "amplitude": 2.0 * amplitude * correlation * tail,
+        "amplitude": 2.0 * amplitude * shape.correlation(xp, s) * tail,
     }
+
+
+def _order(name: str, value: Any, dtype: str) -> float:
+    nu = number(name, value)
+    if not (0.01 <= nu <= 1000 or nu == math.inf):
+        raise ValueError(f"{name} is {nu}; pass 0.01 to 1000, or inf")
+    return nu
+
+
+ANY_ORDER_BOUNDS = {
+    "float64": Bounds(value=4500, first=45000, second=450000, half=0.65),
+    "float32": Bounds(value=419, first=4190, second=41900, half=0.65),
+}
+"""For a ν with no closed form. They include the rounding of the exponent."""
+
+
+class _Matern(Pairwise):
+    def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:
+        is_closed = arguments.get("nu", 2.5) in CLOSED_FORMS
+        return self.bounds if is_closed else ANY_ORDER_BOUNDS[working_dtype]
+
+    def site(self, engine: Engine, data: Sequence[Array], rest: Arguments) -> Site:
+        """A ν that has no closed form becomes coefficients, so one kernel serves them all."""
+        if rest["nu"] not in CLOSED_FORMS:
+            dtype = WORKING_DTYPE[adapter_for(data[0]).dtype_name(data[0])]
+            rest = rest | {"nu": coefficients(rest["nu"], dtype)}
+        return super().site(engine, data, rest)
 
 
 _KERNEL: dict[str, Any] = {
     "parameters": ("length_scale", "inverse_length_scale", "amplitude"),
     "bounds": Bounds(value=4, first=4, second=12, half=0.505, plus_sqrt_d=True),
 }
-MATERN = Pairwise(
+MATERN = _Matern(
     name="matern",
-    options={"nu": one_of(0.5, 1.5, 2.5, math.inf), **PAIR_OPTIONS},
+    options={"nu": _order, **PAIR_OPTIONS},
     constants=("nu",),
     value=_kernel,
     rule=Partials(_kernel_partials),
@@ -152,12 +139,14 @@ def matern(
 ) -> Array:
     """amplitude² · 2^(1-ν)/Γ(ν) · z^ν K_ν(z), with z = √(2ν)·‖(x - y) / length_scale‖.
 
-    `nu` is 0.5, 1.5, 2.5, or inf for `rbf`. Points, `feature_ndims` and `paired` are as in `cdist`.
+    `nu` is from 0.01 to 1000, or inf for `rbf`; 0.5, 1.5 and 2.5 are the fastest and most accurate.
+    Points, `feature_ndims` and `paired` are as in `cdist`.
+
     Give one of the two scales, or neither for 1; the inverse may be 0. A scale broadcasts against
     (..., 1, *features), `amplitude` against the result, and both are differentiable.
 
     At equal points the kernel is exactly amplitude², its gradient is 0, and its second derivative
-    in a point is -amplitude²·ν / ((ν - 1)·length_scale²), or 0 for ν = 0.5, which has none.
+    in a point is -amplitude²·ν / ((ν - 1)·length_scale²), or 0 for ν <= 1, which has none.
 
     >>> matern(np.array([[0.0], [1.0]]), nu=1.5, amplitude=2.0)
     array([[4.       , 1.9334309],

@@ -68,11 +68,14 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
     return _WeightedSum(peak, unit, leaders, rest, terms, t)
 
 
+def log_sum_exp(xp: Math, x: Array) -> Array:
+    peak = xp.row_max(x)
+    return peak + log_sum_below_peak(xp, below_peak(xp, x, peak))
+
+
 def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_sign: bool) -> Any:
     if b is None:
-        x = masked(xp, x, where, -math.inf)
-        peak = xp.row_max(x)
-        value = peak + log_sum_below_peak(xp, below_peak(xp, x, peak))
+        value = log_sum_exp(xp, masked(xp, x, where, -math.inf))
         sign = xp.where(value == -math.inf, 0.0, xp.where(xp.isnan(value), math.nan, 1.0))
         return (value, sign) if return_sign else value
 
@@ -170,6 +173,7 @@ def _logsumexp_jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> 
 
 LOGSUMEXP = Rowwise(
     name="logsumexp",
+    reduces=True,
     parameters=("b",),
     masks=("where",),
     optional=("b", "where"),

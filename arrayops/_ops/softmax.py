@@ -22,16 +22,29 @@ def below_peak(xp: Math, x: Array, peak: Array) -> Array:
     return xp.nonpositive(xp.where(x == math.inf, 0.0, x - shift))
 
 
-def log_sum_below_peak(xp: Math, t: Array) -> Array:
-    """log Σ e^t for t from `below_peak`, or 0 for a row of -inf."""
-    e = xp.exp(t)
+def excess_over_one(xp: Math, t: Array, e: Array) -> Array:
+    """Σ e - 1, for e = e^t and t from `below_peak`; or 0 for a row of -inf."""
     peaks = xp.row_sum(xp.where(t == 0.0, e, 0.0))
     rest = xp.row_sum(xp.where(t == 0.0, 0.0, e))
-    return xp.log1p(xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest)
+    return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
+
+
+def log_sum_below_peak(xp: Math, t: Array) -> Array:
+    return xp.log1p(excess_over_one(xp, t, xp.exp(t)))
+
+
+def half_below_peak(xp: Math, x: Array, where: Array | None) -> Array:
+    """Half of `below_peak`. It cannot overflow, so it is -inf only where a probability is 0."""
+    x = masked(xp, x, where, -math.inf)
+    return below_peak(xp, 0.5 * x, 0.5 * xp.row_max(x))
 
 
 def is_dropped(xp: Math, x: Array, where: Array | None) -> Array:
     return masked(xp, x, where, -math.inf) == -math.inf
+
+
+def kept_count(xp: Math, where: Array | None) -> Array:
+    return xp.row_size if where is None else xp.row_sum(xp.spread(xp.where(where, 1.0, 0.0)))
 
 
 def centred(xp: Math, p: Array, v: Array) -> Array:
@@ -47,11 +60,34 @@ def _sum_of_others(xp: Math, v: Array, is_peak: Array) -> Array:
     return xp.where(is_peak, elsewhere + (at_peaks - v), (elsewhere + at_peaks) - v)
 
 
-def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
-    """v - p·Σ v, for p that sums to 1."""
+def _less_share(xp: Math, p: Array, v: Array) -> Array:
     is_peak = p > 0.5
     complement = xp.where(is_peak, _sum_of_others(xp, p, is_peak), 1.0 - p)
     return v * complement - weighted(xp, p, _sum_of_others(xp, v, is_peak))
+
+
+def _less_share_jvp(xp: Math, tangents: Mapping[str, Array], p: Array, v: Array) -> Array:
+    first, *others = [
+        -tangent * xp.row_sum(v) if name == "p" else less_share_of_sum(xp, p, tangent)
+        for name, tangent in tangents.items()
+    ]
+    return sum(others, first)
+
+
+_LESS_SHARE = Rowwise(
+    name="less_share",
+    data=("p", "v"),
+    value=_less_share,
+    rule=Products(
+        vjp=lambda xp, grad, p, v: {"p": -grad * xp.row_sum(v), "v": centred(xp, p, grad)},
+        jvp=_less_share_jvp,
+    ),
+)
+
+
+def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
+    """v - p·Σ v, for p that sums to 1. Autodiff of the formula would cancel at a confident peak."""
+    return xp.apply(_LESS_SHARE, p=p, v=v)
 
 
 # softmax

@@ -8,7 +8,7 @@ from arrayops._formula import Formula, Math
 from arrayops._op import Bounds, Op, public
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
 from arrayops._rules import Products
-from arrayops._types import SMALLEST_NORMAL, Array
+from arrayops._types import Array
 
 
 def _entrywise(products: Formula) -> Products:
@@ -24,7 +24,7 @@ def _entrywise(products: Formula) -> Products:
 def _ratio(xp: Math, v: Array, x: Array, y: Array) -> Array:
     """v·x / y. Where x / y is out of range, v meets x first, lifted clear of the subnormals."""
     is_out = xp.isinf(x / y) | (is_below_normal(xp, x / y) & (xp.abs(y) < 1.0) & (x != 0.0))
-    lift = 2.0**50 if xp.smallest_normal == SMALLEST_NORMAL["float32"] else 2.0**110
+    lift = 2.0**50 if xp.working_dtype == "float32" else 2.0**110
     scale = xp.where(xp.abs(x) < lift, lift, 1.0)
     factor = xp.where(is_out, x * scale, x / xp.where(is_out, 1.0, y))
     return v * factor / xp.where(is_out, y * scale, 1.0)

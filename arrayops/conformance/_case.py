@@ -61,7 +61,10 @@ class Case:
     def in_memory(self, values: Array) -> Array:
         """A fresh array of ``values``, tiled and laid out as the op is to see it."""
         tiles = [self.copies if length == PERIOD else 1 for length in values.shape]
-        return self.layout(np.tile(values, tiles))
+        return self.laid_out(np.tile(values, tiles))
+
+    def laid_out(self, values: Array) -> Array:
+        return self.layout(values) if values.ndim else values
 
     def draw_direction(self, label: str, shape: tuple[int, ...], format: Format) -> Array:
         if self.direction is not None and self.direction.shape == shape:

@@ -13,9 +13,12 @@ import arrayops as ao
 from arrayops.conformance._inputs.binary import Binary
 from arrayops.conformance._inputs.elementwise import Backward, Elementwise
 from arrayops.conformance._inputs.family import Family
+from arrayops.conformance._inputs.losses import Classes, Divergence, Entropy, TwoClasses
+from arrayops.conformance._inputs.norms import Layers, VectorPairs, Vectors
 from arrayops.conformance._inputs.pairs import Distances, Kernels
-from arrayops.conformance._inputs.rows import Rows, RowsBackward, WeightedRows
-from arrayops.conformance._reference import binary, elementwise, pairs, rows
+from arrayops.conformance._inputs.products import Products
+from arrayops.conformance._inputs.rows import MeanRows, Rows, RowsBackward, Scans, WeightedRows
+from arrayops.conformance._reference import binary, elementwise, losses, norms, pairs, rows, scans
 from arrayops.conformance._reference.elementwise import backward, forward
 from arrayops.conformance._reference.oracle import Formula
 
@@ -39,7 +42,11 @@ class Subject:
 
     @cached_property
     def data_names(self) -> tuple[str, ...]:
-        """The positional-only parameters: the arrays that decide the result's dtype."""
+        """The arrays that decide the result's dtype."""
+        return tuple(name for name in self.positional_names if name != "target")
+
+    @cached_property
+    def positional_names(self) -> tuple[str, ...]:
         parameters = inspect.signature(self.function).parameters.values()
         return tuple(each.name for each in parameters if each.kind is each.POSITIONAL_ONLY)
 
@@ -59,6 +66,7 @@ _ALPHAS = ({}, *_each("alpha", 0.03, 7.0))
 _GELUS = _each("approximate", "none", "tanh")
 _PROBABILITIES = Elementwise(into_domain=lambda x: 0.5 + np.sin(x) / 2.1, landmarks=(0.5, 1))
 _NEGATIVES = Elementwise(into_domain=lambda x: -np.abs(x), landmarks=(-math.log(2),))
+_ORDERS = _each("nu", 2.5, math.inf, 1.5, 0.5, 0.01, 1.0, 200.0, 1.7)
 _LOGARITHMS = ("x1", "x2")
 
 _SUBJECTS = [
@@ -87,9 +95,23 @@ _SUBJECTS = [
     Subject(ao.softmax, rows.softmax, Rows()),
     Subject(ao.log_softmax, rows.log_softmax, Rows()),
     Subject(ao.logsumexp, rows.logsumexp, WeightedRows()),
+    Subject(ao.logmeanexp, rows.logmeanexp, MeanRows()),
+    Subject(ao.logcumsumexp, scans.logcumsumexp, Scans()),
+    Subject(ao.logmatmulexp, rows.logmatmulexp, Products()),
+    Subject(ao.cross_entropy, losses.cross_entropy, Classes()),
+    Subject(
+        ao.binary_cross_entropy_with_logits, losses.binary_cross_entropy_with_logits, TwoClasses()
+    ),
+    Subject(ao.entropy_with_logits, losses.entropy_with_logits, Entropy()),
+    Subject(ao.kl_div_with_logits, losses.kl_div_with_logits, Divergence()),
+    Subject(ao.vector_norm, norms.vector_norm, Vectors()),
+    Subject(ao.normalize, norms.normalize, Vectors()),
+    Subject(ao.cosine_similarity, norms.cosine_similarity, VectorPairs()),
+    Subject(ao.layer_norm, norms.layer_norm, Layers(("weight", "bias"))),
+    Subject(ao.rms_norm, norms.rms_norm, Layers(("weight",))),
     Subject(ao.cdist, pairs.cdist, Distances(_each("metric", "euclidean", "sqeuclidean"))),
     Subject(ao.rbf, pairs.rbf, Kernels()),
-    Subject(ao.matern, pairs.matern, Kernels(_each("nu", 2.5, math.inf, 1.5, 0.5))),
+    Subject(ao.matern, pairs.matern, Kernels(_ORDERS)),
     Subject(ao.softplus_backward, backward(elementwise.softplus), Backward(_BETAS)),
     Subject(ao.selu_backward, backward(elementwise.selu), Backward()),
     Subject(ao.leaky_relu_backward, backward(elementwise.leaky_relu), Backward(_SLOPES)),

@@ -64,7 +64,7 @@ class Call:
 
     def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
         options = self._arguments | replaced
-        data = [options.pop(name) for name in self._subject.data_names if name in options]
+        data = [options.pop(name) for name in self._subject.positional_names if name in options]
         with np.errstate(all="raise"):
             return function(*leading, *data, **options)
 
@@ -126,7 +126,7 @@ class Trial:
 
     def _bound(self, order: int, format: Format) -> tuple[float, float]:
         """The declared bound, and what it grows by with the number of features."""
-        bounds = OPS[self.subject.name].bounds
+        bounds = OPS[self.subject.name].bounds_for(self.case.arguments, format.working.name)
         assert bounds is not None
         if format.is_half and order < 2:
             return bounds.half, 0

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from arrayops._adapter import Adapter, reshape
-from arrayops._formula import Job, Math, Result
+from arrayops._formula import Job, Math, Numbers, Result
 from arrayops._hooks import Decline
 from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
@@ -43,17 +43,18 @@ def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Declin
         addresses.append(buffer.address)
         views.append(View(adapter.dtype_name(array), tuple(array.shape), buffer.strides))
 
-    if 0 in job.shape and any(n == 0 and axis not in row_axes for axis, n in enumerate(job.shape)):
+    if 0 in job.shape and _has_nothing_to_compute(job, row_axes):
         return [_zeros(adapter, result, arrays[0]) for result in job.results]
     if len(row_axes) > 1:
         return _run_with_merged_row(target, adapter, job, row_axes)
 
+    numbers = job.numbers.items()
     signature = Signature(
         job.formula,
         job.dtype,
         tuple(job.arrays),
         tuple(views),
-        tuple(job.numbers),
+        tuple([(name, len(n) if isinstance(n, Numbers) else None) for name, n in numbers]),
         tuple(job.constants.items()),
         job.shape,
         row_axes[0] if row_axes else None,
@@ -64,6 +65,7 @@ def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Declin
     if isinstance(launches, Decline):
         return launches
 
+    flat = [each for _, n in numbers for each in (n if isinstance(n, Numbers) else (n,))]
     results: list[Array] = [None] * len(job.results)
     for sweep, launch in launches:
         used, at = list(arrays), list(addresses)
@@ -74,9 +76,15 @@ def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Declin
             results[index], address = _allocate(adapter, fresh, arrays[0])
             used.append(results[index])
             at.append(address)
-        if failure := launch(adapter, used, at, list(job.numbers.values())):
+        if failure := launch(adapter, used, at, flat):
             return failure
     return _sum_to_results(target, adapter, job, results)
+
+
+def _has_nothing_to_compute(job: Job, row_axes: Sequence[int]) -> bool:
+    """An empty row may still have a value, as its logsumexp does."""
+    has_no_rows = any(n == 0 and axis not in row_axes for axis, n in enumerate(job.shape))
+    return has_no_rows or all(0 in result.shape for result in job.results)
 
 
 @lru_cache(maxsize=1024)

@@ -6,16 +6,18 @@ Kind: TypeAlias = Literal["float", "int", "bool"]
 """A float is of the working dtype, and an int is unsigned and as wide."""
 
 REDUCTIONS = ("sum", "max")
+SCANS = ("sum_before", "max_before")
 
 
 class Node(NamedTuple):
     """One primitive. These are all that a target has to translate:
 
-    - leaves: `load` (detail: which array), `number` (which number), `constant` (its value);
+    - leaves: `load` (detail: which array), `number` (which number), `constant` (its value),
+      `row_size`, `position`;
     - on floats: `add`, `subtract`, `multiply`, `divide`, `negative`, `abs`, `sqrt`, `fma`;
     - to bools: `less`, `equal`; on bools: `and`, `or`, `not`; on any kind: `where`;
-    - on ints: `add`, `and`, `shift_left`, `shift_right`; `bitcast` to and from floats;
-    - along the row: `sum`, `max`.
+    - on ints: `equal`, `add`, `and`, `shift_left`, `shift_right`; `bitcast` to and from floats;
+    - along the row: `sum`, `max`, and the scans `sum_before`, `max_before` (whether in reverse).
     """
 
     op: str
@@ -101,7 +103,7 @@ class Value:
         return self.graph.apply("less", "bool", other, self)
 
     def __eq__(self, other: "Value | float") -> "Value":  # type: ignore[override]
-        return self.graph.apply("equal", "bool", self, other)
+        return self.graph.apply("equal", "bool", self, self.graph.value(other, self.node.kind))
 
     def __ne__(self, other: "Value | float") -> "Value":  # type: ignore[override]
         return ~(self == other)

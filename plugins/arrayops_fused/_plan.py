@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from arrayops._formula import Result
 from arrayops._shapes import collapsed
 from arrayops._types import Shape
+from arrayops_fused._graph import SCANS, Kind
 from arrayops_fused._tracer import Operand, Trace, trace
 
-ITEM_SIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+ITEM_SIZE = {"bool": 1, "integer": 4, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+_KINDS: dict[str, Kind] = {"bool": "bool", "integer": "int"}
 
 FEW_LANES = 8
 """An axis shorter than this leaves most of a vector idle."""
@@ -31,7 +33,7 @@ class Signature(NamedTuple):
     dtype: str
     names: tuple[str, ...]
     views: tuple[View, ...]
-    numbers: tuple[str, ...]
+    numbers: tuple[tuple[str, int | None], ...]
     constants: tuple[tuple[str, Any], ...]
     shape: Shape
     row: int | None
@@ -75,6 +77,10 @@ class Sweep(NamedTuple):
         return self.pieces > 0
 
     @property
+    def has_scans(self) -> bool:
+        return any(node.op in SCANS for node in self.trace.nodes)
+
+    @property
     def views(self) -> tuple[View, ...]:
         """The operands and then the outputs."""
         return (*self.operands, *(fresh.view for fresh in self.outputs.values()))
@@ -91,7 +97,9 @@ def sweeps(job: Signature, fold_piece: int | None) -> Iterator[Sweep]:
     tasks add to one number, so the result does not depend on the threads.
     """
     operands = tuple(
-        Operand(name, view.dtype == "bool", job.row is not None and view.shape[job.row] != 1)
+        Operand(
+            name, _KINDS.get(view.dtype, "float"), job.row is not None and view.shape[job.row] != 1
+        )
         for name, view in zip(job.names, job.views, strict=True)
     )
     traced = trace(job.formula, job.dtype, operands, job.numbers, job.constants)

@@ -1,10 +1,10 @@
-"""Orders a graph into passes over the row. A pass ends where a sum or maximum is needed."""
+"""Orders a graph into passes over the row. A pass ends where a reduction or scan is needed."""
 
 from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from arrayops_fused._graph import REDUCTIONS, Node
+from arrayops_fused._graph import REDUCTIONS, SCANS, Node
 
 # Storing a value and loading it again costs about as much as this many primitives.
 _WORTH_KEEPING = 12
@@ -23,15 +23,18 @@ class Pass(NamedTuple):
     """Written to scratch memory, for a later pass."""
     reductions: tuple[int, ...]
     """Accumulated by the loop. The last pass has none; it gives the outputs."""
+    scans: tuple[int, ...]
+    """Carried along by the loop, and kept."""
 
 
 @lru_cache(maxsize=1024)
 def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) -> tuple[Pass, ...]:
-    """The passes that compute `outputs`. Unless `may_keep`, they use no scratch memory."""
+    """The passes that compute `outputs`. Unless `may_keep`, only scans use scratch memory."""
     depth: dict[int, int] = {}  # how many passes must be over before a node is known
     for index in _needed(nodes, outputs):
         node = nodes[index]
-        depth[index] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
+        ends_pass = node.op in REDUCTIONS + SCANS
+        depth[index] = max((depth[arg] for arg in node.args), default=0) + ends_pass
 
     passes: list[Pass] = []
     first_pass: dict[int, int] = {}
@@ -39,11 +42,13 @@ def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) 
     last = max(depth.values())
     for level in range(last + 1):
         reductions = [i for i in depth if nodes[i].op in REDUCTIONS and depth[i] == level + 1]
-        roots = [nodes[i].args[0] for i in reductions] if level < last else outputs
+        scans = [i for i in depth if nodes[i].op in SCANS and depth[i] == level + 1]
+        roots = [arg for i in reductions + scans for arg in nodes[i].args] or outputs
         if may_keep:
             _keep_what_is_costly(nodes, roots, first_pass, kept)
         entries = _needed_in_row(nodes, roots, kept)
-        for index in entries:
+        kept.update(scans)
+        for index in entries + scans:
             first_pass.setdefault(index, level)
         per_row = [i for i in depth if depth[i] == level and not nodes[i].in_row]
         passes.append(
@@ -53,6 +58,7 @@ def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) 
                 body=tuple(i for i in entries if i not in kept),
                 kept=(),
                 reductions=tuple(reductions),
+                scans=tuple(scans),
             )
         )
     return tuple(

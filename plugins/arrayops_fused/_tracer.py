@@ -3,17 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from arrayops._op import Op
 from arrayops._types import SMALLEST_NORMAL
 from arrayops_fused import _functions
-from arrayops_fused._graph import Graph, Node, Value, where
+from arrayops_fused._graph import Graph, Kind, Node, Value, where
 
 
 class Operand(NamedTuple):
     name: str
-    is_mask: bool
+    kind: Kind
     in_row: bool
 
 
@@ -29,16 +30,18 @@ def trace(
     formula: Callable[..., Any],
     dtype: str,
     arrays: tuple[Operand, ...],
-    numbers: tuple[str, ...],
+    numbers: tuple[tuple[str, int | None], ...],
     constants: tuple[tuple[str, Any], ...],
 ) -> Trace:
+    """`numbers` has each one's name and, if it is `Numbers`, their count."""
     graph = Graph(dtype)
     operands = dict(constants)
-    for index, (name, is_mask, in_row) in enumerate(arrays):
-        operands[name] = graph.add(Node("load", "bool" if is_mask else "float", (), index, in_row))
-    for index, name in enumerate(numbers):
-        operands[name] = graph.add(Node("number", "float", detail=index))
-    values = formula(_TracingMath(graph), **operands)
+    for index, (name, kind, in_row) in enumerate(arrays):
+        operands[name] = graph.add(Node("load", kind, (), index, in_row))
+    leaves = (graph.add(Node("number", "float", detail=index)) for index in count())
+    for name, size in numbers:
+        operands[name] = next(leaves) if size is None else tuple(islice(leaves, size))
+    values = formula(_TracingMath(graph, any(each.in_row for each in arrays)), **operands)
     return Trace(dtype, graph.nodes, tuple(value.index for value in values))
 
 
@@ -54,9 +57,22 @@ class _TracingMath:
     tanh = staticmethod(_functions.tanh)
     where = staticmethod(where)
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self.smallest_normal = SMALLEST_NORMAL[graph.dtype]
+    def __init__(self, graph: Graph, has_row: bool) -> None:
+        self._graph, self._has_row = graph, has_row
+        self.working_dtype, self.smallest_normal = graph.dtype, SMALLEST_NORMAL[graph.dtype]
+
+    @property
+    def row_size(self) -> Value:
+        return self._graph.add(Node("row_size", "float"))
+
+    @property
+    def position(self) -> Value:
+        graph = self._graph
+        return (
+            graph.add(Node("position", "int", in_row=True))
+            if self._has_row
+            else graph.value(0, "int")
+        )
 
     def sqrt(self, x: Value) -> Value:
         return self._graph.apply("sqrt", "float", x)
@@ -75,6 +91,22 @@ class _TracingMath:
 
     def row_max(self, x: Value) -> Value:
         return self._graph.apply("max", "float", x) if x.node.in_row else x
+
+    def spread(self, x: Value) -> Value:
+        if x.node.in_row or not self._has_row:
+            return x
+        return self._graph.add((x + -0.0).node._replace(in_row=True))
+
+    def max_before(self, x: Value, reverse: bool) -> Value:
+        return self._scan("max_before", [x], reverse, -math.inf)
+
+    def sum_before(self, decay: Value, term: Value, reverse: bool) -> Value:
+        return self._scan("sum_before", [decay, term], reverse, 0.0)
+
+    def _scan(self, op: str, args: list[Value], reverse: bool, start: float) -> Value:
+        if not self._has_row:
+            return self._graph.value(start)
+        return self._graph.add(Node(op, "float", tuple(x.index for x in args), reverse, True))
 
     def nonpositive(self, x: Value) -> Value:
         promised = self._graph.add(x.node)

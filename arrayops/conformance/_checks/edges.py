@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._inputs.edges import Edge
+from arrayops.conformance._inputs.edges.edge import Edge
 from arrayops.conformance._libraries import Native, Natives
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.terms import term

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from arrayops.conformance._libraries import Native
 from arrayops.conformance._reference.arithmetic import PERIOD
 from arrayops.conformance._trial import Call, Failure, Trial
@@ -66,6 +68,7 @@ def _use_and_drop(trial: Trial, use: Use) -> list[tuple[str, weakref.ref[object]
         (name, weakref.ref(watched))
         for name, array in arrays.items()
         for watched in (array, trial.library.memory_of(array))
+        if not isinstance(watched, np.generic)  # a scalar is a copy, and takes no weak reference
     ]
 
 

@@ -28,6 +28,11 @@ def cases(library: Library, subject: Subject, format: Format) -> Iterator[Case]:
             mixed = case.varied(f"{other.name} {name}", **{name: other.round(case.arguments[name])})
             yield replace(mixed, format=_promote(format, other))
 
+    if (labels := case.arguments.get("target")) is not None and labels.dtype.kind == "i":
+        for dtype in ("uint8", "int32"):
+            yield case.varied(f"{dtype} labels", target=labels.astype(dtype))
+        yield case.varied("labels as a list", target=labels.tolist())
+
     for name in case.wrt:
         if name not in subject.data_names:
             values = case.arguments[name]

@@ -1,7 +1,9 @@
 """What a family of ops must offer as inputs, and the draws that the families share."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -29,6 +31,29 @@ class Family(Protocol):
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
         """Empty and 0-d arrays."""
+
+
+class Derived(ABC):
+    """A family whose cases are made from another's."""
+
+    @property
+    @abstractmethod
+    def base(self) -> Family: ...
+
+    @abstractmethod
+    def derive(self, case: Case) -> Iterator[Case]: ...
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        return chain.from_iterable(map(self.derive, self.base.hard_cases(format, full)))
+
+    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
+        return chain.from_iterable(map(self.derive, self.base.exhaustive_cases(format)))
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        return chain.from_iterable(map(self.derive, self.base.samples(format)))
+
+    def odd_shapes(self, format: Format) -> Iterator[Case]:
+        return chain.from_iterable(map(self.derive, self.base.odd_shapes(format)))
 
 
 def budget(format: Format, full: bool) -> int:

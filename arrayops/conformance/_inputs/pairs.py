@@ -171,6 +171,8 @@ def _scales(format: Format) -> Iterator[Case]:
 def _tails(format: Format, count: int, nu: float) -> Iterator[Case]:
     def at_exponents(name: str, t: Array) -> Case:
         distances = np.sqrt(2 * t) if nu == math.inf else t / math.sqrt(2 * nu)
+        if 2.5 < nu < math.inf:  # a Gaussian at first, and an exponential in the end
+            distances = np.sqrt(2 * t + distances**2)
         return _at_distances(name, format, distances)
 
     underflow = underflow_point(format)

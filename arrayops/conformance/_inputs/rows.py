@@ -8,7 +8,13 @@ import numpy as np
 
 from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._formats import FLOAT64, Array, Format
-from arrayops.conformance._inputs.family import LARGE_COPIES, budget, underflow_point, whole_range
+from arrayops.conformance._inputs.family import (
+    LARGE_COPIES,
+    Derived,
+    budget,
+    underflow_point,
+    whole_range,
+)
 from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic
 from arrayops.conformance._reference.autodiff import given
 from arrayops.conformance._reference.oracle import Formula
@@ -19,31 +25,32 @@ class Rows:
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
         count = budget(format, full) // 30
-        yield from _widths(format, count)
+        yield from widths(format, count)
         yield from _hard_rows(format, count)
-        yield from _axes_and_masks(format)
-        yield from _long_rows(format, full)
+        yield from axes(format)
+        yield from _masks(format)
+        yield from long_rows(format, full)
 
     def exhaustive_cases(self, format: Format) -> Iterator[Case]:
         x = format.every_value().astype(np.float64)
         x = x[x < np.inf]
-        yield _case("every value beside 0", format, np.stack([x, np.zeros_like(x)], axis=-1))
+        yield row_case("every value beside 0", format, np.stack([x, np.zeros_like(x)], axis=-1))
 
     def samples(self, format: Format) -> Iterator[Case]:
         random = seeded("sample")
         x = 2 * random.standard_normal((3, 4, 5))
-        yield _case("masked sample", format, x, axis=1, where=random.uniform(size=x.shape) < 0.8)
-        yield _case("sample", format, x[0])
+        yield row_case("masked sample", format, x, axis=1, where=random.uniform(size=x.shape) < 0.8)
+        yield row_case("sample", format, x[0])
         # Here logsumexp is the identity, which tempts it to hand back its input.
-        yield _case("rows of one", format, x[0, :, :1])
+        yield row_case("rows of one", format, x[0, :, :1])
         x = random.standard_normal((2, PERIOD))
-        yield replace(_case("large sample", format, x), copies=LARGE_COPIES)
+        yield replace(row_case("large sample", format, x), copies=LARGE_COPIES)
 
     def odd_shapes(self, format: Format) -> Iterator[Case]:
-        yield _case("0-d", format, np.array(0.75), axis=None)
-        yield _case("no axes", format, np.array([0.75, -2]), axis=())
+        yield row_case("0-d", format, np.array(0.75), axis=None)
+        yield row_case("no axes", format, np.array([0.75, -2]), axis=())
         for shape in [(0,), (2, 0), (0, 3), (2, 0, 3)]:
-            yield _case(f"shape {shape}", format, np.zeros(shape))
+            yield row_case(f"shape {shape}", format, np.zeros(shape))
 
 
 class WeightedRows(Rows):
@@ -53,7 +60,7 @@ class WeightedRows(Rows):
         yield from super().hard_cases(format, full)
         random = seeded("weights")
         shape = (budget(format, full) // 30, 6)
-        case = _case("weighted", format, 3 * random.standard_normal(shape))
+        case = row_case("weighted", format, 3 * random.standard_normal(shape))
         b = random.uniform(0.1, 3, shape)
         signs, kept = random.choice([-1, 1], shape), random.uniform(size=shape) < 0.6
         kept[:, 0] = True
@@ -75,41 +82,76 @@ class WeightedRows(Rows):
         yield from others
 
 
+class MeanRows(Rows):
+    """Inputs for logmeanexp."""
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        yield from super().hard_cases(format, full)
+        noise = seeded("mean").standard_normal((budget(format, full) // 10, 5))
+        sizes = 2 ** np.linspace(format.min_exponent / 2, 1, len(noise))[:, None]
+        yield row_case("small, so that log n would cancel", format, sizes * noise, keepdims=True)
+        yield row_case("mask along the row", format, noise[:2], where=np.array([[True], [False]]))
+
+
+class Scans:
+    """Inputs for logcumsumexp."""
+
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        count = budget(format, full) // 30
+        for turn, case in enumerate([*widths(format, count), *_hard_rows(format, count)]):
+            yield case.varied("reversed", reverse=True) if turn % 2 else case
+        x = 3 * seeded("axes").standard_normal((2, 35, 3))
+        yield replace(row_case("axis 0", format, x, axis=0), order=1)
+        yield replace(row_case("axis 1", format, x, axis=1, reverse=True), order=1)
+        # Each new peak rescales the sum, and a flat row repeats one rounding error.
+        length = 100 if format == FLOAT64 else 2**20 if full else 10_007
+        ramp = np.linspace(0, 1, length)
+        rows = np.stack([0.3 + 0 * ramp, ramp - 5, 60 * ramp, -60 * ramp, np.sin(1e4 * ramp)])
+        long = replace(row_case(f"{length} long", format, rows), order=1)
+        yield replace(long, direction=np.full(rows.shape, 0.7))
+
+    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
+        for case in Rows().exhaustive_cases(format):
+            yield from (case, case.varied("reversed", reverse=True))
+
+    def samples(self, format: Format) -> Iterator[Case]:
+        random = seeded("sample")
+        x = 2 * random.standard_normal((3, 4, 5))
+        yield row_case("reversed sample", format, x, axis=1, reverse=True)
+        yield row_case("sample", format, x[0])
+        yield row_case("rows of one", format, x[0, :, :1])
+        x = random.standard_normal((PERIOD, 2))
+        yield replace(row_case("large sample", format, x), copies=LARGE_COPIES)
+
+    def odd_shapes(self, format: Format) -> Iterator[Case]:
+        for shape in [(), (0,), (2, 0), (0, 3), (2, 0, 3)]:
+            yield row_case(f"shape {shape}", format, np.full(shape, 0.75))
+
+
 @dataclass(frozen=True)
-class RowsBackward:
+class RowsBackward(Derived):
     """Inputs for a function of ``grad`` and ``y``, where ``y`` is the result of ``forward``."""
 
     forward: Formula
+    base = Rows()
 
-    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
-        return map(self._from_forward, Rows().hard_cases(format, full))
-
-    def exhaustive_cases(self, format: Format) -> Iterator[Case]:
-        return map(self._from_forward, Rows().exhaustive_cases(format))
-
-    def samples(self, format: Format) -> Iterator[Case]:
-        return map(self._from_forward, Rows().samples(format))
-
-    def odd_shapes(self, format: Format) -> Iterator[Case]:
-        return map(self._from_forward, Rows().odd_shapes(format))
-
-    def _from_forward(self, case: Case) -> Case:
+    def derive(self, case: Case) -> Iterator[Case]:
         x = given(Arithmetic(case.format.tiny, case.copies), case.arguments["x"])
         y: Any = self.forward(**case.arguments | {"x": x})
         grad = case.draw_direction("grad", x.shape, case.format)
         arguments = {"grad": grad, "y": case.format.round(y.value), "axis": case.arguments["axis"]}
-        return replace(case, arguments=arguments)
+        yield replace(case, arguments=arguments)
 
 
-def _case(name: str, format: Format, x: Array, **options: Any) -> Case:
+def row_case(name: str, format: Format, x: Array, **options: Any) -> Case:
     return Case(name, format, {"x": format.round(x), "axis": -1, **options})
 
 
-def _widths(format: Format, count: int) -> Iterator[Case]:
+def widths(format: Format, count: int) -> Iterator[Case]:
     """Lengths on both sides of the widths of vector registers and unrolled loops."""
     for width in (1, 2, 3, 15, 16, 17, 31, 32, 33, 65):
         x = 3 * seeded(f"width {width}").standard_normal((count // 2, width))
-        yield replace(_case(f"rows of {width}", format, x), order=2 if width in (2, 17) else 1)
+        yield replace(row_case(f"rows of {width}", format, x), order=2 if width in (2, 17) else 1)
 
 
 def _hard_rows(format: Format, count: int) -> Iterator[Case]:
@@ -123,41 +165,49 @@ def _hard_rows(format: Format, count: int) -> Iterator[Case]:
         """Rows whose peak is 0, so that logsumexp is as small as the rest's share."""
         return np.asarray((1 - one_hot) * (noise - random.uniform(low, high, (len(noise), 1))))
 
-    confident = _case("confident", format, led_by(5, 45))
+    confident = row_case("confident", format, led_by(5, 45))
     yield confident
     yield replace(confident.varied("one-hot at the peak"), direction=one_hot)
     yield replace(confident.varied("one-hot elsewhere"), direction=np.roll(one_hot, 1, axis=-1))
     yield replace(confident.varied("cotangent 1"), direction=np.ones(shape))
-    yield _case("subnormal tails", format, led_by(underflow - 4, underflow + 8))
-    yield _case("ties", format, np.round(noise))
-    yield _case("nearly flat", format, noise * format.epsilon**0.5)
+    yield row_case("subnormal tails", format, led_by(underflow - 4, underflow + 8))
+    yield row_case("ties", format, np.round(noise))
+    yield row_case("nearly flat", format, noise * format.epsilon**0.5)
     offsets = random.choice([-0.25, 0.25], (len(noise), 1)) / format.epsilon
-    yield _case("large offsets", format, offsets + 2 * noise)
-    yield _case("whole range", format, whole_range(random, format, shape))
-    yield _case("largest numbers", format, format.largest * np.array([[1, 1, -1], [-1, -1, -1]]))
-    yield _case("-inf logits", format, np.where(noise < 0, -np.inf, 3 * noise))
+    yield row_case("large offsets", format, offsets + 2 * noise)
+    yield row_case("whole range", format, whole_range(random, format, shape))
+    yield row_case("largest numbers", format, format.largest * np.array([[1, 1, -1], [-1, -1, -1]]))
+    yield row_case("-inf logits", format, np.where(noise < 0, -np.inf, 3 * noise))
 
     # The peak holds little of such a row, so treating it as special must not cost accuracy.
     flat = random.uniform(0, 0.1, (1, 200))
-    yield replace(_case("flat, one-hot at the peak", format, flat), direction=flat == flat.max())
+    yield replace(row_case("flat, one-hot at the peak", format, flat), direction=flat == flat.max())
 
 
-def _axes_and_masks(format: Format) -> Iterator[Case]:
+def axes(format: Format) -> Iterator[Case]:
+    x = 3 * seeded("axes").standard_normal((2, 3, 4))
+    for axis in (0, -2, (0, 2), (2, 1), None):
+        yield replace(
+            row_case(f"axis {axis}", format, x, axis=axis), order=2 if axis == (0, 2) else 1
+        )
+
+
+def _masks(format: Format) -> Iterator[Case]:
     random = seeded("axes")
     x = 3 * random.standard_normal((2, 3, 4))
-    for axis in (0, -2, (0, 2), (2, 1), None):
-        yield replace(_case(f"axis {axis}", format, x, axis=axis), order=2 if axis == (0, 2) else 1)
     kept = random.uniform(size=x.shape) < 0.6
-    yield _case("masked", format, np.where(kept, x, format.largest), where=kept)
-    yield _case("broadcast mask", format, x, axis=(0, 1), where=np.array([[True], [False], [True]]))
+    yield row_case("masked", format, np.where(kept, x, format.largest), where=kept)
+    yield row_case(
+        "broadcast mask", format, x, axis=(0, 1), where=np.array([[True], [False], [True]])
+    )
 
 
-def _long_rows(format: Format, full: bool) -> Iterator[Case]:
+def long_rows(format: Format, full: bool) -> Iterator[Case]:
     """Rounding errors that repeat add up, so periodic and constant rows are hardest on a sum."""
     random = seeded("long rows")
     x = np.stack([random.standard_normal(PERIOD), np.full(PERIOD, 0.3)])
     for length in (1_000, 70_000, 2**24) if full and not format.is_half else (1_000, 70_000):
-        rows = replace(_case(f"{length} long", format, x), copies=length // PERIOD)
+        rows = replace(row_case(f"{length} long", format, x), copies=length // PERIOD)
         rows = replace(rows, order=2 if length == 70_000 else 1)
         yield rows
         yield rows.varied("along axis 0", x=format.round(x.T), axis=0)
@@ -166,4 +216,4 @@ def _long_rows(format: Format, full: bool) -> Iterator[Case]:
     if format != FLOAT64:
         x = random.standard_normal(20_011)
         x[12_345] = 25
-        yield _case("long and confident", format, x)
+        yield row_case("long and confident", format, x)

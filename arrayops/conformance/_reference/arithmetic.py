@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import mpmath
@@ -31,6 +32,7 @@ class Arithmetic:
     sqrt: Function = np.sqrt
     tanh: Function = np.tanh
     erfc: Function = staticmethod(np.vectorize(math.erfc, otypes=[float]))
+    gamma: Function = staticmethod(np.vectorize(math.gamma, otypes=[float]))
 
     def __init__(self, tiny: float, copies: int = 1) -> None:
         self.tiny = tiny
@@ -43,6 +45,14 @@ class Arithmetic:
     def binade(self, size: Array) -> Array:
         """The largest power of two that is at most ``size``, or 0 for 0."""
         return np.where(size == 0, 0, np.ldexp(0.5, np.frexp(size)[1]))
+
+    def bessel_k(self, order: Array, z: Array) -> Array:
+        """∫ e^(-z·cosh t)·cosh(order·t) dt by the trapezoid rule, for orders up to 3."""
+        step, total = np.arccosh(1 + 60 / np.minimum(z, 800)) / 256, 0.5
+        for node in range(1, 256):
+            t = node * step
+            total = total + np.exp(-2 * z * np.sinh(t / 2) ** 2) * np.cosh(order * t)
+        return np.asarray(total * step * np.exp(-z))
 
     def ratio(self, numerator: Any, denominator: Any) -> Array:
         """The quotient, or 0 where the denominator is 0."""
@@ -88,6 +98,7 @@ class Multiprecision(Arithmetic):
         self.sqrt = _elementwise(lambda x: CONTEXT.nan if x < 0 else CONTEXT.sqrt(x))
         self.tanh = _elementwise(CONTEXT.tanh)
         self.erfc = _elementwise(lambda x: x if x != x else CONTEXT.erfc(x))
+        self.gamma = _elementwise(CONTEXT.gamma)
 
     def array(self, values: npt.ArrayLike) -> Array:
         values = np.asarray(values)
@@ -97,9 +108,13 @@ class Multiprecision(Arithmetic):
     def binade(self, size: Array) -> Array:
         return _elementwise(_binade)(size)
 
+    def bessel_k(self, order: Array, z: Array) -> Array:
+        return _elementwise(partial(_bessel_k, abs(np.asarray(order).item())))(z)
+
 
 CONTEXT = mpmath.mp.clone()
 CONTEXT.prec = 100
+_bessel_k = lru_cache(maxsize=2**14)(CONTEXT.besselk)
 
 
 def _elementwise(function: Callable[[Any], Any]) -> Function:

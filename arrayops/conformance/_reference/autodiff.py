@@ -5,6 +5,7 @@ Forward mode needs no code: a gradient is linear in its cotangent, and different
 cotangent gives the tangent.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -62,6 +63,10 @@ class Node:
         rest = self.terms.summed(lambda a: self.m.others(a, axes))
         return Node(rest, (self, lambda g: g.others(axes)))
 
+    def count(self, axes: Axes) -> int:
+        """How many entries a sum along ``axes`` has."""
+        return math.prod(self.shape[axis] for axis in axes) * self.m.repeats(self.shape, axes)
+
     def squeeze(self, axes: Axes) -> "Node":
         return self.reshape(np.squeeze(self.value, axes).shape)
 
@@ -69,6 +74,16 @@ class Node:
 def given(m: Arithmetic, values: Array | float) -> Node:
     """An input, taken exactly as it is."""
     return Node(term(m, m.array(values)))
+
+
+def as_node(m: Arithmetic, value: Node | Array | float) -> Node:
+    return value if isinstance(value, Node) else given(m, value)
+
+
+def reciprocal(x: Node) -> Node:
+    """1 / x, or 0 at 0."""
+    inverse = x.m.ratio(1, x.value)
+    return function_of(x, [term(x.m, each) for each in (inverse, -(inverse**2), 2 * inverse**3)])
 
 
 def difference(x: Node, y: Node) -> Node:

@@ -76,11 +76,11 @@ class Oracle:
         return self._gradients[self._case.wrt.index(name)], self._given(self.tangent_of(name))
 
     def _given(self, values: Array) -> Node:
-        return given(self._m, self._case.layout(values))
+        return given(self._m, self._case.laid_out(values))
 
     def _exact(self, name: str, value: Any) -> Any:
-        if name == "where":
-            return self._case.layout(value)
+        if name == "where" or (name == "target" and np.asarray(value).dtype.kind in "iu"):
+            return self._case.laid_out(np.asarray(value))
         if isinstance(value, np.ndarray | np.generic | list):
             return self._given(np.asarray(value))
         return value

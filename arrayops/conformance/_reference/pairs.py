@@ -8,10 +8,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.arithmetic import Arithmetic
-from arrayops.conformance._reference.autodiff import Node, difference, function_of, given
+from arrayops.conformance._reference.autodiff import (
+    Node,
+    as_node,
+    difference,
+    function_of,
+    reciprocal,
+)
 from arrayops.conformance._reference.terms import exponent_slack, may_vanish, term
 
 DISTANCE_ULPS = 8
@@ -46,15 +54,15 @@ def matern(
     paired: bool = False,
 ) -> Node:
     m = x.m
-    inverse = None if inverse_length_scale is None else _node(m, inverse_length_scale)
+    inverse = None if inverse_length_scale is None else as_node(m, inverse_length_scale)
     if length_scale is not None:
-        inverse = _reciprocal(_node(m, length_scale))
+        inverse = reciprocal(as_node(m, length_scale))
     s, features = _squared_distance(x, y or x, inverse, feature_ndims, paired)
-    exponent, factors = _PROFILES[nu](m, s.value)
+    exponent, factors = _PROFILES[nu](m, s.value) if nu in _PROFILES else _any_order(nu, m, s.value)
     slack = exponent_slack(exponent, DISTANCE_ULPS + math.sqrt(features))
     decay = m.exp(-exponent)
     kernel = function_of(s, [may_vanish(term(m, decay * factor, slack)) for factor in factors])
-    amplitude = _node(m, amplitude)
+    amplitude = as_node(m, amplitude)
     return amplitude * amplitude * kernel
 
 
@@ -80,6 +88,32 @@ def _gaussian(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
     return s / 2, [1, -0.5, 0.25]
 
 
+def _any_order(nu: float, m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
+    """Its exponent stays inside the factors, since these orders get no allowance for it."""
+    order, z = m.array(nu), m.sqrt(2 * m.array(nu) * np.where(s == 0, 1, s))
+
+    def bessel(a: Array, normalised_at: Array) -> Array:
+        return np.asarray(
+            z**a * m.bessel_k(a, z) / (2 ** (normalised_at - 1) * m.gamma(normalised_at))
+        )
+
+    if nu <= 3:
+        derivatives = [(-order) ** k * bessel(order - k, order) for k in range(3)]
+    else:  # upward, where the recurrence only adds
+        lowest = order - (math.ceil(nu) - 2)
+        kernels, squares = [bessel(a, a) for a in (lowest, lowest + 1)], z * z
+        for a in range(1, math.ceil(nu) - 2):
+            step = kernels[-2] * squares / (4 * (lowest + a) * (lowest + a - 1))
+            kernels = [*kernels[-2:], kernels[-1] + step]
+        derivatives = kernels[::-1]
+    at_zero = [1, -order / (2 * order - 2) if nu > 1 else 0]
+    at_zero += [at_zero[1] * -order / (2 * order - 4) if nu > 2 else 0]
+    if nu > 3:
+        derivatives = [each * factor for each, factor in zip(derivatives, at_zero, strict=True)]
+    pairs = zip(at_zero, derivatives, strict=True)
+    return m.array(0), [np.where(s == 0, m.array(limit), each) for limit, each in pairs]
+
+
 _PROFILES: dict[float, Callable[[Arithmetic, Array], tuple[Any, list[Any]]]] = {
     0.5: _one_half,
     1.5: _three_halves,
@@ -99,24 +133,14 @@ def _squared_distance(
         batched = not paired and len(inverse_scale.shape) > feature_ndims
         gap = gap * (_new_axis(inverse_scale, feature_ndims) if batched else inverse_scale)
     axes = tuple(range(-feature_ndims, 0))
-    features = math.prod(gap.shape[axis] for axis in axes) * x.m.repeats(gap.shape, axes)
     square = function_of(gap, [term(x.m, each) for each in _square(x.m, gap.value)])
-    return square.sum(axes).squeeze(axes), features
+    return square.sum(axes).squeeze(axes), gap.count(axes)
 
 
 def _square(m: Arithmetic, x: Array) -> list[Array]:
     return [x * x, x * 2, m.array(2)]
 
 
-def _reciprocal(x: Node) -> Node:
-    inverse = 1 / x.value
-    return function_of(x, [term(x.m, each) for each in (inverse, -(inverse**2), 2 * inverse**3)])
-
-
 def _new_axis(x: Node, axes_after: int) -> Node:
     split = len(x.shape) - axes_after
     return x.reshape((*x.shape[:split], 1, *x.shape[split:]))
-
-
-def _node(m: Arithmetic, value: Node | float) -> Node:
-    return value if isinstance(value, Node) else given(m, value)

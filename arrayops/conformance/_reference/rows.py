@@ -9,18 +9,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Axes, floats
-from arrayops.conformance._reference.autodiff import Node, function_of, given
+from arrayops.conformance._reference.autodiff import Node, difference, function_of, given
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 Axis = int | Axes | None
 
 
 def softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
-    return _Rows(x, axis, where).shares
+    return Rows(x, axis, where).shares
 
 
 def log_softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
-    rows = _Rows(x, axis, where)
+    rows = Rows(x, axis, where)
     p, axes = rows.shares, rows.axes
 
     def pullback(g: Node) -> Node:
@@ -38,21 +38,37 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Node | tuple[Node, Node]:
-    rows = _Rows(x, axis, where, b)
-    total = floats(rows.total.value)
-    value = Node(
-        term(x.m, np.where(total == 0, -np.inf, rows.peak)) + rows.log_total(),
-        (rows.x, lambda g: g * rows.weighted_shares),
-        (rows.b, lambda g: g * rows.shares),
-    )
-    sign = given(x.m, np.sign(total))
+    rows = Rows(x, axis, where, b)
+    value, sign = rows.log_sum(), given(x.m, np.sign(floats(rows.total.value)))
     if not keepdims:
         value, sign = value.squeeze(rows.axes), sign.squeeze(rows.axes)
     return (value, sign) if return_sign else value
 
 
+def logmeanexp(
+    x: Node, axis: Axis = None, where: Array | None = None, keepdims: bool = False
+) -> Node:
+    m, rows = x.m, Rows(x, axis, where)
+    kept = np.broadcast_to(True if where is None else where, x.shape)
+    count = m.sum(m.array(kept), rows.axes)
+    mean = m.ratio(rows.total.value, count)
+    shortfall = m.ratio(m.sum(np.where(kept, m.expm1(rows.gaps), 0), rows.axes), count)
+    log = np.where(mean > 0.5, m.log1p(shortfall), m.log(mean))
+    log = m.array(np.where(count == 0, np.nan, log))
+    terms = term(m, rows.peak) + term(m, log, rows.total.slack)
+    value = Node(terms, (rows.x, lambda g: g * rows.shares))
+    return value if keepdims else value.squeeze(rows.axes)
+
+
+def logmatmulexp(a: Node, b: Node) -> Node:
+    shape = np.matmul(np.empty(a.shape, bool), np.empty(b.shape, bool)).shape
+    b = b.reshape((*b.shape, 1)) if len(b.shape) == 1 else b
+    x = difference(a.reshape((*a.shape, 1)), -b.reshape((*b.shape[:-2], 1, *b.shape[-2:])))
+    return Rows(x, -2, None, is_rounded=True).log_sum().reshape(shape)
+
+
 def softmax_backward(grad: Node, y: Node, axis: Axis = -1) -> Node:
-    return y * (grad - (grad * y).sum(_axes(axis, y)))
+    return y * (grad - (grad * y).sum(row_axes(axis, y)))
 
 
 def log_softmax_backward(grad: Node, y: Node, axis: Axis = -1) -> Node:
@@ -61,23 +77,33 @@ def log_softmax_backward(grad: Node, y: Node, axis: Axis = -1) -> Node:
     p = function_of(y, [exp, exp, exp])
     one_minus_p = function_of(y, [term(m, -m.expm1(y.value)), -exp, -exp])
     grad = grad.only(y.value != -np.inf)
-    return grad * one_minus_p - p * grad.others(_axes(axis, y))
+    return grad * one_minus_p - p * grad.others(row_axes(axis, y))
 
 
-def _axes(axis: Axis, x: Node) -> Axes:
+def row_axes(axis: Axis, x: Node) -> Axes:
     ndim = len(x.shape)
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
-class _Rows:
-    """The sums of b·exp(x), each taken relative to the row's peak."""
+class Rows:
+    """The sums of b·exp(x), each taken relative to the row's peak.
 
-    def __init__(self, x: Node, axis: Axis, where: Array | None, b: Node | None = None) -> None:
+    ``is_rounded`` says that an op has to round x itself.
+    """
+
+    def __init__(
+        self,
+        x: Node,
+        axis: Axis,
+        where: Array | None,
+        b: Node | None = None,
+        is_rounded: bool = False,
+    ) -> None:
         m = self.m = x.m
         b = b or given(m, 1.0)
         shape = np.broadcast_shapes(x.shape, b.shape)
         self.x, self.b = x.broadcast_to(shape), b.broadcast_to(shape)
-        self.axes = _axes(axis, self.x)
+        self.axes = row_axes(axis, self.x)
         self.live = np.asarray((self.x.value != -np.inf) & (True if where is None else where))
 
         logits = np.where(self.live & (self.b.value != 0), floats(self.x.value), -np.inf)
@@ -86,12 +112,21 @@ class _Rows:
         self.peak = m.array(np.where(peak > -np.inf, peak, 0))
         self.gaps = m.array(np.where(self.live, self.x.value - self.peak, -np.inf))
 
-        self.exps = term(m, m.exp(self.gaps), exponent_slack(self.gaps))
+        slack = exponent_slack(self.gaps) + is_rounded * exponent_slack(self.x.value)
+        self.exps = term(m, m.exp(self.gaps), slack)
         terms = self.exps * self.b.terms
         self.total = terms.summed(lambda a: m.sum(a, self.axes))
         self.others = terms.summed(lambda a: m.others(a, self.axes))
         self.shares = Node(self._shares(), (self.x, self._shares_to_x), (self.b, self._shares_to_b))
         self.weighted_shares = self.shares * self.b
+
+    def log_sum(self) -> Node:
+        peak = np.where(floats(self.total.value) == 0, -np.inf, self.peak)
+        return Node(
+            term(self.m, peak) + self.log_total(),
+            (self.x, lambda g: g * self.weighted_shares),
+            (self.b, lambda g: g * self.shares),
+        )
 
     def log_total(self) -> Terms:
         """log|total|, as log|b| at the peak plus log|1 + rest|."""

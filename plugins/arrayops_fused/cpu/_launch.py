@@ -33,6 +33,7 @@ def _prepare(sweep: Sweep) -> Launch | Decline:
     row, lanes, outer = extents(sweep)
     has_long_rows = row.size > _SHORT_ROW
     is_along = lanes is None and has_long_rows and is_better_along(row, outer, dtypes)
+    is_along |= sweep.has_scans
     if is_along:
         lanes = row
     elif lanes is None:

@@ -2,10 +2,9 @@
 
 Lanes run either along a row, or across neighbouring rows. The second also serves elementwise ops,
 whose rows have one entry, and pairs of points. A sum's order depends on the row's length alone, so
-both give the same bits.
+both give the same bits. A scan always runs along its row.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from numba.core import cgutils
 from arrayops_fused._graph import Node
 from arrayops_fused._plan import ITEM_SIZE
 from arrayops_fused._schedule import Pass
+from arrayops_fused.cpu._running import MaxBefore, SumBefore, Total
 from arrayops_fused.cpu._vectors import I64, VECTOR_BYTES, Value, Vectors, loop
 
 _RUN = 8  # this many terms are added plainly, and then their sum is added with compensation
@@ -71,43 +71,6 @@ def emit(
     """Emit a kernel's body. The word after the addresses counts the tasks that threads claimed."""
     builder.function.attributes.add("noinline")  # a copy in Numba's wrapper only slows compiling
     _Emitter(builder, kernel, layout, addresses, numbers, scratch).run_tasks()
-
-
-class _Total:
-    """A running sum or maximum, in the vector that `high` points to."""
-
-    def __init__(self, vectors: Vectors, op: str, high: Value, low: Value | None = None) -> None:
-        self._vectors, self._builder, self._op = vectors, vectors.builder, op
-        self._high, self._low = high, low if op == "sum" else None
-        self.identity = vectors.constant(0.0 if op == "sum" else -math.inf)
-
-    def reset(self) -> "_Total":
-        for pointer in filter(None, (self._high, self._low)):
-            self._builder.store(self.identity, pointer)
-        return self
-
-    def combine(self, x: Value, y: Value) -> Value:
-        if self._op == "sum":
-            return self._builder.fadd(x, y)
-        return self._builder.select(self._builder.fcmp_ordered(">", y, x), y, x)
-
-    def add(self, term: Value, count: Value | None = None) -> None:
-        b, term = self._builder, self._vectors.first_lanes(count, term, self.identity)
-        old = b.load(self._high)
-        new = self.combine(old, term)
-        b.store(new, self._high)
-        if self._low:  # Knuth's two-sum gives the rounding error exactly
-            added = b.fsub(new, old)
-            error = b.fadd(b.fsub(old, b.fsub(new, added)), b.fsub(term, added))
-            b.store(b.fadd(b.load(self._low), error), self._low)
-
-    def value(self) -> Value:
-        b = self._builder
-        high = b.load(self._high)
-        if not self._low:
-            return high
-        low = b.load(self._low)  # NaN if the sum is infinite
-        return b.select(b.fcmp_ordered("ord", low, low), b.fadd(high, low), high)
 
 
 class _Emitter:
@@ -205,7 +168,9 @@ class _Emitter:
         nodes, known = self.kernel.nodes, dict[int, Value]()
         for each in self.kernel.passes:
             self._compute(each.before, known, I64(0), self.count)
-            if each.reductions:
+            if each.scans:
+                self._scan(each, known)
+            elif each.reductions:
                 reduce = self._reduce_along if self.kernel.is_along else self._reduce_across
                 known.update(zip(each.reductions, reduce(each, known), strict=True))
 
@@ -230,9 +195,12 @@ class _Emitter:
         for node in each.recalled:
             values[node] = self.builder.load(self._slot(self.kernel.kept.index(node), entry))
         self._compute(each.body, values, entry, count)
-        for node in each.kept:
-            self.builder.store(values[node], self._slot(self.kernel.kept.index(node), entry))
+        self._keep({node: values[node] for node in each.kept if node not in each.scans}, entry)
         return values
+
+    def _keep(self, values: dict[int, Value], entry: Value) -> None:
+        for node, value in values.items():
+            self.builder.store(value, self._slot(self.kernel.kept.index(node), entry))
 
     def _compute(
         self, indices: tuple[int, ...], values: dict[int, Value], entry: Value, count: Value | None
@@ -245,6 +213,11 @@ class _Emitter:
                 values[index] = self.vectors.load(self.kernel.dtypes[array], *place, count)
             elif node.op == "number":
                 values[index] = self.numbers[node.detail]
+            elif node.op == "position":
+                values[index] = self.vectors.count_from(entry, int(self.kernel.is_along))
+            elif node.op == "row_size":
+                size = self.builder.sitofp(self.sizes.row, self.vectors.floats.element)
+                values[index] = self.vectors.splat(size)
             else:
                 values[index] = self.vectors.compute(node, [values[arg] for arg in node.args])
 
@@ -273,7 +246,7 @@ class _Emitter:
 
     def _reduce_shares(
         self, each: Pass, known: dict[int, Value], first: Value, step: int
-    ) -> list[_Total]:
+    ) -> list[Total]:
         """Reduce every `step`th entry from `first`; along a row, in all lanes at once."""
         nodes = [self.kernel.nodes[index] for index in each.reductions]
         totals = [self._new_total(node.op, self.kernel.has_long_rows) for node in nodes]
@@ -291,13 +264,32 @@ class _Emitter:
                 total.add(run.value())
         return totals
 
-    def _new_total(self, op: str, is_compensated: bool) -> _Total:
+    def _new_total(self, op: str, is_compensated: bool) -> Total:
         high, low = (cgutils.alloca_once(self.builder, self.vectors.floats) for _ in range(2))
-        return _Total(self.vectors, op, high, low if is_compensated else None).reset()
+        return Total(self.vectors, op, high, low if is_compensated else None).reset()
 
-    def _fold(self, output: int, entry: Value) -> _Total:
+    def _fold(self, output: int, entry: Value) -> Total:
         slot = len(self.kernel.kept) + 2 * output
-        return _Total(self.vectors, "sum", self._slot(slot, entry), self._slot(slot + 1, entry))
+        return Total(self.vectors, "sum", self._slot(slot, entry), self._slot(slot + 1, entry))
+
+    # Scans
+
+    def _scan(self, each: Pass, known: dict[int, Value]) -> None:
+        assert not each.reductions
+        nodes = {index: self.kernel.nodes[index] for index in each.scans}
+        (reverse,) = {bool(node.detail) for node in nodes.values()}
+        scans: dict[int, Any] = {
+            index: (SumBefore if node.op == "sum_before" else MaxBefore)(self.vectors, reverse)
+            for index, node in nodes.items()
+        }
+
+        def advance(entry: Value, count: Value | None) -> None:
+            values = self._run_entry(each, known, entry, count)
+            for index, node in nodes.items():
+                state = scans[index].advance(count, *[values[arg] for arg in node.args])
+                self._keep({index: state}, entry)
+
+        self._for_each_vector(I64(0), self.sizes.row, advance, reverse)
 
     # Loops
 
@@ -317,15 +309,28 @@ class _Emitter:
                 visit(entry, self.count)
 
     def _for_each_vector(
-        self, start: Value, stop: Value, visit: Callable[[Value, Value | None], None]
+        self,
+        start: Value,
+        stop: Value,
+        visit: Callable[[Value, Value | None], None],
+        reverse: bool = False,
     ) -> None:
-        b = self.builder
-        left_over = b.urem(b.sub(stop, start), I64(self.vectors.lanes))
+        b, lanes = self.builder, self.vectors.lanes
+        left_over = b.urem(b.sub(stop, start), I64(lanes))
         last = b.sub(stop, left_over)
-        with loop(self.builder, start, last, self.vectors.lanes) as index:
-            visit(index, None)
-        with b.if_then(b.icmp_signed("!=", left_over, I64(0)), likely=False):
-            visit(last, left_over)
+
+        def visit_whole() -> None:
+            with loop(b, start, last, lanes) as index:
+                visit(
+                    b.sub(b.add(start, b.sub(last, I64(lanes))), index) if reverse else index, None
+                )
+
+        def visit_rest() -> None:
+            with b.if_then(b.icmp_signed("!=", left_over, I64(0)), likely=False):
+                visit(last, left_over)
+
+        for part in (visit_rest, visit_whole) if reverse else (visit_whole, visit_rest):
+            part()
 
     # Addresses
 

@@ -23,6 +23,7 @@ VECTOR_BYTES = 64
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _STORED_AS = {
     "bool": I8,
+    "integer": I32,
     "bfloat16": I16,
     "float16": I16,
     "float32": ir.FloatType(),
@@ -75,7 +76,8 @@ class Vectors:
         if node.op == "bitcast":
             return builder.bitcast(args[0], self.floats if node.kind == "float" else self._ints)
         if node.op in _COMPARISONS:
-            return builder.fcmp_ordered(_COMPARISONS[node.op], *args)
+            compare = builder.icmp_unsigned if args[0].type == self._ints else builder.fcmp_ordered
+            return compare(_COMPARISONS[node.op], *args)
         if node.op in _INTRINSICS:
             name = f"llvm.{_INTRINSICS[node.op]}.v{self.lanes}f{8 * ITEM_SIZE[self.dtype]}"
             signature = ir.FunctionType(self.floats, [self.floats] * len(args))
@@ -93,9 +95,25 @@ class Vectors:
         """`vector` in its first `count` lanes, and `fill` in the others. None counts all."""
         if count is None:
             return vector
-        numbers = self._ints(list(range(self.lanes)))
-        limit = self.splat(self.builder.trunc(count, self._ints.element))
-        return self.builder.select(self.builder.icmp_signed("<", numbers, limit), vector, fill)
+        is_used = self.builder.icmp_signed(
+            "<", self.count_from(I64(0), 1), self.count_from(count, 0)
+        )
+        return self.builder.select(is_used, vector, fill)
+
+    def count_from(self, first: Value, step: int) -> Value:
+        """The ints first, first + step, and so on."""
+        start = self.splat(self.builder.trunc(first, self._ints.element))
+        return self.builder.add(start, self._ints([lane * step for lane in range(self.lanes)]))
+
+    def shifted(self, vector: Value, by: int, fill: float) -> Value:
+        """Each lane moved up `by` places, which may be negative, with `fill` coming in."""
+        sources = [i - by if 0 <= i - by < self.lanes else self.lanes for i in range(self.lanes)]
+        order = self._vector_of(I32)(sources)
+        return self.builder.shuffle_vector(vector, self.constant(fill), order)
+
+    def lane(self, vector: Value, index: int) -> Value:
+        """One lane's value in all."""
+        return self._pick(vector, [index] * self.lanes)
 
     def across_lanes(self, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
         """Combine the lanes by halving. Every lane gets the result."""
@@ -194,6 +212,8 @@ class Vectors:
         builder = self.builder
         if dtype == "bool":
             return builder.icmp_unsigned("!=", stored, stored.type(None))
+        if dtype == "integer":
+            return builder.zext(stored, self._ints)
         if dtype == "bfloat16":
             bits = builder.shl(builder.zext(stored, self._ints), self._int(16))
             return builder.bitcast(bits, self.floats)

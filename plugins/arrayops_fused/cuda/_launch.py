@@ -58,6 +58,8 @@ def target(device: Device) -> Target:
 
 
 def _prepare(device: Device, sweep: Sweep) -> Launch | Decline:
+    if sweep.has_scans:
+        return Decline("it has no kernel for a scan")
     dtypes = tuple(view.dtype for view in sweep.views)
     row, lanes, loops = extents(sweep)
     is_along = lanes is None and row.size > 1 and is_better_along(row, loops, dtypes)

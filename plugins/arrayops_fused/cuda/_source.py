@@ -17,7 +17,7 @@ MOST_LOOPS = 8
 
 _TYPES = {"float32": ("float", "unsigned"), "float64": ("double", "unsigned long long")}
 _KINDS = {"float": "Float", "int": "Int", "bool": "bool"}
-_FORMATS = {"float16": "Float16", "bfloat16": "BFloat16", "bool": "Bool"}
+_FORMATS = {"float16": "Float16", "bfloat16": "BFloat16", "bool": "Bool", "integer": "Position"}
 _EXPRESSIONS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -227,6 +227,10 @@ class _Writer:
             return _literal(node.detail)
         if node.op == "number":
             return f"call.numbers[{node.detail}]"
+        if node.op == "row_size":
+            return "Float(call.row)"
+        if node.op == "position":
+            return "Int(entry + ALONG * i)"
         if node.op == "load":
             return f"v{index}{'[slot]' * node.in_row}[{0 if self._is_single(node) else 'i'}]"
         if node.op in REDUCTIONS:

@@ -44,6 +44,12 @@ struct Bool {
   static DEVICE bool widen(Stored bits) { return bits != 0; }
 };
 
+struct Position {
+  using Stored = unsigned;
+  using Word = unsigned;
+  static DEVICE Int widen(Stored bits) { return bits; }
+};
+
 // Some elements of an array: where the first is, the bytes to the next, and how many exist.
 struct Place {
   char* first;

@@ -164,16 +164,32 @@ def concatenate(arrays, axis):
     return _wrap(np.concatenate([*map(_on_device, arrays)], axis))
 
 
+def stack(arrays, axis):
+    return _wrap(np.stack([*map(_on_device, arrays)], axis))
+
+
+def arange(start, stop=None, step=1, dtype=None):
+    return _wrap(np.arange(start, stop, step, dtype))
+
+
+def full_like(x, value, dtype=None):
+    return full(x.shape, value, dtype or x.dtype)
+
+
+def broadcast_arrays(*arrays):
+    return [broadcast_to(x, np.broadcast_shapes(*(x.shape for x in arrays))) for x in arrays]
+
+
 def is_available():
     return True
 
 
-broadcast_to, reshape, transpose = (
-    partial(_view, function) for function in (np.broadcast_to, np.reshape, np.transpose)
+broadcast_to, flip, reshape, transpose = (
+    partial(_view, function) for function in (np.broadcast_to, np.flip, np.reshape, np.transpose)
 )
 _ARITHMETIC = "abs exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
-__all__ = ["broadcast_to", "ndarray", "where", *_ARITHMETIC]
+__all__ = ["broadcast_arrays", "broadcast_to", "flip", "ndarray", "stack", "where", *_ARITHMETIC]
 
 
 def install():

@@ -1,0 +1,46 @@
+"""The matrix product in log space.
+
+Each result has its own peak. Shifting whole rows and columns, for the sake of a fast `matmul`,
+underflows wherever their peaks do not meet.
+"""
+
+import math
+
+from arrayops._dispatch import dispatch
+from arrayops._formula import Math
+from arrayops._matmul import Matmul
+from arrayops._op import Bounds, public
+from arrayops._ops.guards import masked_partials
+from arrayops._ops.logsumexp import log_sum_exp
+from arrayops._ops.softmax import SOFTMAX
+from arrayops._types import Array
+
+
+def _log_products(xp: Math, a: Array, b: Array) -> Array:
+    """a + b, in which a factor of 0 beats an infinite one."""
+    return xp.where(xp.isinf(a) & (b == -a), -math.inf, a + b)
+
+
+def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
+    x = _log_products(xp, a, b)
+    return dict.fromkeys("ab", (xp.apply(SOFTMAX, x=x, where=None), x == -math.inf))
+
+
+LOGMATMULEXP = Matmul(
+    name="logmatmulexp",
+    value=lambda xp, a, b: log_sum_exp(xp, _log_products(xp, a, b)),
+    rule=masked_partials(_partials),
+    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+)
+
+
+@public(LOGMATMULEXP)
+def logmatmulexp(a: Array, b: Array, /) -> Array:
+    """log(exp(a) @ exp(b)), with the shapes of `matmul`: vectors, matrices or batches of them.
+
+    A term with a factor of -inf adds nothing and has gradient 0, as in an impossible transition.
+
+    >>> logmatmulexp(np.array([[0.0, -1000.0]]), np.array([[-1000.0], [0.0]]))
+    array([[-999.30685282]])
+    """
+    return dispatch(LOGMATMULEXP, a=a, b=b)

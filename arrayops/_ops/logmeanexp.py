@@ -1,0 +1,53 @@
+"""The logarithm of a mean of exponentials."""
+
+import math
+
+from arrayops._dispatch import dispatch
+from arrayops._formula import Math
+from arrayops._op import Bounds, public
+from arrayops._ops.guards import masked, masked_partials
+from arrayops._ops.softmax import SOFTMAX, below_peak, is_dropped, kept_count
+from arrayops._options import flag
+from arrayops._rowwise import Rowwise
+from arrayops._types import Array, Axis
+
+
+def _logmeanexp(xp: Math, x: Array, where: Array | None) -> Array:
+    # In a nearly flat row, logsumexp and log n would cancel. There the mean is 1 less a little.
+    x, count = masked(xp, x, where, -math.inf), kept_count(xp, where)
+    peak, divisor = xp.row_max(x), xp.where(count == 0.0, 1.0, count)
+    t = below_peak(xp, x, peak)
+    mean = xp.row_sum(xp.exp(t)) / divisor
+    shortfall = xp.row_sum(masked(xp, xp.expm1(t), where, 0.0)) / divisor
+    is_flat = mean > 0.5
+    near = xp.log1p(xp.where(is_flat, shortfall, 0.0))
+    far = xp.log(xp.where(mean == 0.0, 1.0, mean))
+    return xp.where(count == 0.0, math.nan, peak + xp.where(is_flat, near, far))
+
+
+LOGMEANEXP = Rowwise(
+    name="logmeanexp",
+    reduces=True,
+    masks=("where",),
+    optional=("where",),
+    options={"keepdims": flag},
+    value=_logmeanexp,
+    rule=masked_partials(
+        lambda xp, x, where: {"x": (xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where))}
+    ),
+    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+)
+
+
+@public(LOGMEANEXP)
+def logmeanexp(
+    x: Array, /, axis: Axis = None, *, where: Array | None = None, keepdims: bool = False
+) -> Array:
+    """log of the mean of e^x along `axis`: an int, a tuple, or None for all.
+
+    The mean is over the entries that `where` keeps, those of -inf among them. With none it is NaN.
+
+    >>> logmeanexp(np.array([0.0, 4e-20]))
+    np.float64(2e-20)
+    """
+    return dispatch(LOGMEANEXP, x=x, axis=axis, where=where, keepdims=keepdims)

@@ -1,0 +1,24 @@
+"""The table of edges. Its answers are stated, not computed: many are conventions, not limits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from arrayops.conformance._formats import Format
+from arrayops.conformance._inputs.edges import elementwise, losses, norms, pairs, rows
+from arrayops.conformance._inputs.edges.edge import Edge
+
+_TABLE = elementwise.TABLE | rows.TABLE | losses.TABLE | norms.TABLE | pairs.TABLE
+
+
+def edges_of(op: str, format: Format) -> Iterator[Edge]:
+    def edge(name: str, arguments: dict[str, Any], **answers: Any) -> Edge:
+        arrays = {
+            key: np.array(value) if key == "where" else format.round(value)
+            for key, value in arguments.items()
+            if isinstance(value, list)
+        }
+        return Edge(name, format, arguments | arrays, **answers)
+
+    return _TABLE[op](edge, format)

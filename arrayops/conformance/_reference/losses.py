@@ -1,0 +1,96 @@
+"""Losses, entropy and divergence. Rows whose loss is infinite are left to the table of edges."""
+
+import numpy as np
+
+from arrayops.conformance._formats import Array
+from arrayops.conformance._reference import elementwise
+from arrayops.conformance._reference.arithmetic import Axes
+from arrayops.conformance._reference.autodiff import Node, as_node, difference, given, reciprocal
+from arrayops.conformance._reference.rows import Axis, Rows, log_softmax
+
+_softplus = elementwise.forward(elementwise.softplus)
+
+
+def cross_entropy(
+    logits: Node,
+    target: Node | Array,
+    axis: Axis = -1,
+    where: Array | None = None,
+    weight: Node | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Node:
+    m, rows = logits.m, Rows(logits, axis, where)
+    axes, weight = rows.axes, along(logits, weight or given(m, 1.0), rows.axes)
+    kept = given(m, np.broadcast_to(True if where is None else where, logits.shape))
+    counted, divisor = np.array(True), None
+    if not isinstance(target, Node):
+        labels = np.expand_dims(target, axes)
+        counted = np.asarray(labels != ignore_index)
+        target = given(m, (labels == np.indices(logits.shape)[axes[0]]) & counted)
+        divisor = _total(target * weight)
+    smoothing = given(m, label_smoothing)
+    share = difference(given(m, 1.0), smoothing) * target
+    share = share + smoothing * kept * reciprocal(kept.sum(axes))
+    logs = log_softmax(logits, axis, where).only(rows.live & counted)
+    return _reduced(-(share * weight * logs).sum(axes).squeeze(axes), reduction, divisor)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Node,
+    target: Node | Array | float,
+    weight: Node | float = 1.0,
+    pos_weight: Node | float = 1.0,
+    reduction: str = "mean",
+) -> Node:
+    m = logits.m
+    target, weight, pos_weight = (as_node(m, each) for each in (target, weight, pos_weight))
+    if_no = difference(given(m, 1.0), target) * _softplus(logits)
+    return _reduced(weight * (pos_weight * target * _softplus(-logits) + if_no), reduction)
+
+
+def entropy_with_logits(logits: Node, axis: Axis = -1, where: Array | None = None) -> Node:
+    rows = Rows(logits, axis, where)
+    p, logs = rows.shares, log_softmax(logits, axis, where).only(rows.live)
+    # The gradient needs log p only up to a constant, so a nearly flat row is judged by its gaps.
+    gaps = difference(rows.x, given(logits.m, rows.peak)).only(rows.live)
+    value = -(p * logs).sum(rows.axes)
+    gradient = -_times_centred(p, gaps, rows.axes)
+    return Node(value.terms, (logits, lambda g: g * gradient)).squeeze(rows.axes)
+
+
+def kl_div_with_logits(
+    p_logits: Node, q_logits: Node, axis: Axis = -1, where: Array | None = None
+) -> Node:
+    shape = np.broadcast_shapes(p_logits.shape, q_logits.shape)
+    p_logits, q_logits = p_logits.broadcast_to(shape), q_logits.broadcast_to(shape)
+    rows = Rows(p_logits, axis, where)
+    p, q, axes = rows.shares, Rows(q_logits, axis, where).shares, rows.axes
+    log_p, log_q = (log_softmax(x, axis, where).only(rows.live) for x in (p_logits, q_logits))
+    return Node(
+        (p * (log_p - log_q)).sum(axes).terms,
+        (p_logits, lambda g: g * _times_centred(p, log_p - log_q, axes)),
+        (q_logits, lambda g: g * (q * p.others(axes) - p * q.others(axes))),
+    ).squeeze(axes)
+
+
+def along(x: Node, parameter: Node, axes: Axes) -> Node:
+    """A number, or an array with the shape of a row, lined up with the rows of ``x``."""
+    sizes = dict(zip(sorted(axes), parameter.shape, strict=False))
+    return parameter.reshape(tuple(sizes.get(axis, 1) for axis in range(len(x.shape))))
+
+
+def _times_centred(p: Node, v: Node, axes: Axes) -> Node:
+    """p·(v - Σ p·v)."""
+    return p * (v * p.others(axes) - (p * v).others(axes))
+
+
+def _total(x: Node) -> Node:
+    return x.sum(tuple(range(len(x.shape)))).reshape(())
+
+
+def _reduced(terms: Node, reduction: str, divisor: Node | None = None) -> Node:
+    if reduction != "mean":
+        return _total(terms) if reduction == "sum" else terms
+    return _total(terms) * reciprocal(divisor or _total(given(terms.m, np.ones(terms.shape))))

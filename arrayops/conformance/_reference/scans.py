@@ -1,0 +1,69 @@
+"""logcumsumexp, with each sum taken relative to the running maximum."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from arrayops.conformance._formats import Array
+from arrayops.conformance._reference.arithmetic import Arithmetic, floats
+from arrayops.conformance._reference.autodiff import Node, reciprocal
+from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
+
+
+def logcumsumexp(x: Node, axis: int = -1, reverse: bool = False) -> Node:
+    if not x.shape:
+        return x
+
+    def turned(node: Node) -> Node:
+        return _reordered(node, np.flip) if reverse else node
+
+    def swapped(node: Node) -> Node:
+        return _reordered(node, lambda a: np.swapaxes(a, axis, 0))
+
+    return swapped(turned(_along_first_axis(turned(swapped(x)))))
+
+
+def _reordered(x: Node, move: Callable[[Array], Array]) -> Node:
+    """``move`` is its own inverse."""
+    return Node(x.terms.moved(move), (x, lambda g: _reordered(g, move)))
+
+
+def _along_first_axis(x: Node) -> Node:
+    m, logits = x.m, floats(x.value)
+    peaks = np.maximum.accumulate(logits)
+    earlier = np.concatenate([np.full_like(peaks[:1], -np.inf), peaks[:-1]])
+
+    def summed(node: Node, backwards: bool) -> Node:
+        terms = _running_sums(node.terms, peaks, backwards)
+        return Node(terms, (node, lambda g: summed(g, not backwards)))
+
+    e: Node = Node(may_vanish(_exp_of_gap(m, logits, peaks)), (x, lambda g: g * e))
+    inverse = reciprocal(summed(e, False))
+    rest = _running_sums(_exp_of_gap(m, np.minimum(logits, earlier), peaks), peaks, False)
+    value = term(m, m.array(peaks)) + term(m, m.log1p(rest.value), rest.slack)
+    return Node(value, (x, lambda g: e * summed(g * inverse, True)))
+
+
+def _exp_of_gap(m: Arithmetic, x: Array, peaks: Array) -> Terms:
+    gaps = m.array(x) - m.array(np.where(peaks == -np.inf, 0, peaks))
+    return term(m, m.exp(gaps), exponent_slack(gaps))
+
+
+def _running_sums(terms: Terms, peaks: Array, backwards: bool) -> Terms:
+    """Σ term·e^-|its peak - this one's| over each entry and those before it, by doubling."""
+    m, reach = terms.m, 1
+    while reach < len(peaks):
+        early, late = slice(None, -reach), slice(reach, None)
+        source, target = (late, early) if backwards else (early, late)
+        decay = _exp_of_gap(m, peaks[early], peaks[late])
+
+        def placed(values: Array, target: slice = target) -> Array:
+            result = np.zeros(peaks.shape, values.dtype)
+            result[target] = values
+            return result
+
+        part = terms.moved(lambda a, source=source: a[source])  # type: ignore[misc]
+        moving = part * may_vanish(decay)
+        moving.slack = part.slack + decay.slack
+        terms, reach = terms + moving.moved(placed), 2 * reach
+    return terms
