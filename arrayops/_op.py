@@ -25,6 +25,8 @@ class Bounds(NamedTuple):
     """Value and first derivative in bfloat16 and float16."""
     plus_sqrt_d: bool = False
     """With d features, add √d to `value` and 2√d to `first`."""
+    is_relative: bool = False
+    """Whether the first three are relative errors, and not ULPs."""
 
 
 class Frame(NamedTuple):

@@ -84,8 +84,8 @@ def _order(name: str, value: Any, dtype: str) -> float:
 
 
 ANY_ORDER_BOUNDS = {
-    "float64": Bounds(value=4500, first=45000, second=450000, half=0.65),
-    "float32": Bounds(value=419, first=4190, second=41900, half=0.65),
+    "float64": Bounds(value=1e-12, first=2e-12, second=1e-11, half=0.6, is_relative=True),
+    "float32": Bounds(value=5e-5, first=1e-4, second=5e-4, half=0.6, is_relative=True),
 }
 """For a ν with no closed form. They include the rounding of the exponent."""
 

@@ -14,10 +14,12 @@ def ulps(
     working: Format,
     is_gradient: bool,
     flushes: bool = False,
+    is_relative: bool = False,
 ) -> Array:
     """The error of each entry of ``got``. It is infinite where one side alone is NaN.
 
-    ``flushes`` says that the library's arithmetic turns subnormal terms into 0.
+    ``flushes`` says that the library's arithmetic turns subnormal terms into 0. With
+    ``is_relative``, the unit is the terms' size and not its ULP.
     """
     m, exact = wanted.m, wanted.value
     got = floats(got)
@@ -49,9 +51,8 @@ def ulps(
     # Terms that must cancel have no finite ULP if they are themselves too large for the format.
     is_beyond = (wanted.size > 2 * overflow) & (abs(exact) < overflow) & np.isinf(got)
 
-    errors = np.where(
-        flushed | is_beyond, 0, np.maximum(floats((error - allowed) / ulp(format)), 0)
-    )
+    unit = np.maximum(wanted.size, m.array(format.tiny)) if is_relative else ulp(format)
+    errors = np.where(flushed | is_beyond, 0, np.maximum(floats((error - allowed) / unit), 0))
     is_special = (exact != exact) | (abs(exact) == np.inf) | np.isnan(got)
     return np.where(is_special | np.isnan(errors), _mismatch(got, floats(exact)), errors)
 

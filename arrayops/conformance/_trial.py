@@ -104,16 +104,18 @@ class Trial:
         format = min(format, working, key=lambda each: each.precision)
         is_gradient = order > 0 or self.subject.is_backward
         flushes = self.library.flushes_subnormals and working == FLOAT32
-        errors = ulps(values, wanted, format, working, is_gradient, flushes)
-        bound, growth = self._bound(order, format)
+        bound, growth, is_relative = self._bound(order, format)
+        errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
-        self.errors.append(Error(format.name, order, max(float(errors[worst]) - growth, 0)))
+        if not is_relative:
+            self.errors.append(Error(format.name, order, max(float(errors[worst]) - growth, 0)))
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
+            unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
             raise Failure(
                 f"{what} at {list(index)}: got {float(values[worst])!r}, "
-                f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} ULPs "
-                f"against a bound of {bound + growth:.4g}, in units of the ULP of "
+                f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} {unit} "
+                f"against a bound of {bound + growth:.4g}, in units of {of}"
                 f"{float(wanted.size[index]):.3g}\n{self.describe(index, values.shape[1:])}"
             )
 
@@ -124,14 +126,15 @@ class Trial:
             inputs["cotangent"] = self.oracle.cotangent
         return "\n".join(_show(name, value, index, shape) for name, value in inputs.items())
 
-    def _bound(self, order: int, format: Format) -> tuple[float, float]:
-        """The declared bound, and what it grows by with the number of features."""
+    def _bound(self, order: int, format: Format) -> tuple[float, float, bool]:
+        """The declared bound, its growth with the number of features, and whether it is relative."""
         bounds = OPS[self.subject.name].bounds_for(self.case.arguments, format.working.name)
         assert bounds is not None
         if format.is_half and order < 2:
-            return bounds.half, 0
+            return bounds.half, 0, False
         growth = math.sqrt(self.case.features) * bounds.plus_sqrt_d
-        return [(bounds.value, growth), (bounds.first, 2 * growth), (bounds.second, 0)][order]
+        by_order = [(bounds.value, growth), (bounds.first, 2 * growth), (bounds.second, 0)]
+        return (*by_order[order], bounds.is_relative)
 
     def _read(self, what: str, got: Native, shape: tuple[int, ...], format: Format) -> Array:
         """The entries, along a new first axis; of a tiled array, the least and greatest copies."""

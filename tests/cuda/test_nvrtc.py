@@ -8,9 +8,11 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
+from arrayops._matmul import Matmul
 from arrayops._op import OPS
 from arrayops._pairwise import Pairwise
 from arrayops._rowwise import Rowwise
+from arrayops.conformance._catalogue import SUBJECTS
 from arrayops_fused.cuda import _nvrtc
 
 # In registers, in 1, 2 and 4 runs; too long for that; and across short and long rows.
@@ -36,7 +38,7 @@ def calls(op, dtype):
     if isinstance(record, Pairwise):
         variants = {
             "cdist": [{"metric": "euclidean"}, {"metric": "sqeuclidean"}],
-            "matern": [{"nu": nu} for nu in (0.5, 1.5, 2.5)],
+            "matern": [{"nu": nu} for nu in (0.5, 1.5, 2.5, 1.7)],
         }
         for options in variants.get(op, [{}]):
             for features, paired in [(3, False), (100, False), (100, True)]:
@@ -44,22 +46,28 @@ def calls(op, dtype):
                 if record.parameters:
                     arrays |= {"length_scale": new((features,)), "amplitude": new(())}
                 yield arrays, options | {"paired": paired}
+    elif isinstance(record, Matmul):
+        for k in (3, 100):
+            yield {"a": new((40, k)), "b": new((k, 40))}, {}
     elif isinstance(record, Rowwise):
         for shape, axis in ROWS:
             arrays = {name: new(shape) for name in record.data}
-            yield arrays, {"axis": axis}
-            if record.masks:
-                arrays = arrays | {name: new(shape) for name in record.parameters}
-                yield arrays, {"axis": axis, "where": cupy.zeros(shape, "bool")}
+            labels = {name: cupy.zeros((shape[axis + 1],), "int64") for name in record.labels}
+            yield arrays, {"axis": axis} | labels
+            for name in record.parameters:
+                arrays = arrays | {name: new((shape[axis],) if name in record.by_entry else shape)}
+            if record.masks or record.parameters:
+                masks = {name: cupy.zeros(shape, "bool") for name in record.masks}
+                yield arrays, {"axis": axis} | masks
     else:
-        yield {name: new((100,)) for name in record.data}, {}
+        yield {name: new((100,)) for name in record.data + record.parameters}, {}
 
 
 def sources_of(op, dtype, use_device):
     recorder = use_device(Recorder())
     for arrays, options in calls(op, dtype):
         rest = arrays | options
-        data = [rest.pop(name) for name in OPS[op].data]
+        data = [rest.pop(name) for name in SUBJECTS[op].positional_names]
         value, pullback = ao.vjp(getattr(ao, op), *data, wrt=tuple(arrays), **rest)
         pullback(value)
     return recorder.sources
@@ -70,6 +78,7 @@ def sources_of(op, dtype, use_device):
     [
         pytest.param(op, dtype, marks=[pytest.mark.slow] * is_slow)
         for op in OPS
+        if op != "logcumsumexp"  # which has no CUDA kernel
         for dtype in DTYPES
         for is_slow in [dtype != "float32" and op not in ("softplus", "softmax")]
     ],

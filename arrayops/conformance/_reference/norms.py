@@ -50,7 +50,7 @@ class _Standardised:
         self._share = given(m, m.ratio(m.array(1), 1 if eps is None else x.count(self.axes)))
         values = x.value
         if is_centred and values.size:  # first about an entry, which is exact
-            values = values - np.max(values, self.axes, keepdims=True)
+            values = np.asarray(values - np.max(values, self.axes, keepdims=True))
             values = values - m.sum(values, self.axes) * self._share.value
         square = m.sum(np.asarray(values * values), self.axes) * self._share.value
         self.size = m.sqrt(square + m.array(eps or 0))

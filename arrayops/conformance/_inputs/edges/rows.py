@@ -144,8 +144,8 @@ def _logcumsumexp(edge: MakeEdge, format: Format) -> Iterator[Edge]:
         cotangent=[nan, 1, 1, 1],
         gradients={"x": [0, 2.5, 0, 0.5]},
         tangent=[0, 1, 1, 1],
-        second=0,
     )
+    yield edge("one entry above -inf", {"x": [-inf, 3, -inf]}, second=0)
     x, gradients = [1, inf, 2, inf], {"x": [1, 2.5, 0, 0.5]}
     yield edge("+inf", {"x": x}, value=[1, inf, inf, inf], gradients=gradients, tangent=1)
     yield edge("a deep start", {"x": [-900, 0, 1]}, tangent=1)
