@@ -43,7 +43,10 @@ class Math(Protocol):
         """For each entry, the maximum of those before it. `x` must hold no NaN."""
 
     def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
-        """The s that reaches each entry, if s starts at 0 and each makes it decay·s + term."""
+        """The s that reaches each entry, if s starts at 0 and each makes it decay·s + term.
+
+        `decay` broadcasts to `term`, and both span the row.
+        """
 
     def nonpositive(self, x: Array) -> Array:
         """`x`, with the promise that it is not above 0, which lets a kernel skip range checks."""

@@ -35,8 +35,10 @@ DECAYING_SUM = Scan(
 
 
 def states_before(xp: Any, scan: Scan, steps: Step, axis: int, reverse: bool) -> Array:
-    """The state that reaches each entry along `axis`, which is negative."""
-    steps = xp.broadcast_arrays(*steps)
+    """The state that reaches each entry along `axis`, which is negative.
+
+    It has the shape of the last of `steps`, to which any other broadcasts.
+    """
     if not reverse:
         return _forward(xp, scan, steps, axis)
     return xp.flip(_forward(xp, scan, [xp.flip(x, axis=axis) for x in steps], axis), axis=axis)
@@ -48,11 +50,11 @@ def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
 
     size = steps[0].shape[axis]
     if size <= 1:
-        return xp.full_like(steps[0], scan.start)
+        return xp.full_like(steps[-1], scan.start)
     if size % 2:  # the last step reaches no entry, so any will do as padding
         padded = [xp.concat([x, part(x, 0, 1)], axis=axis) for x in steps]
         return part(_forward(xp, scan, padded, axis), 0, size)
     evens, odds = ([part(x, start, size, 2) for x in steps] for start in (0, 1))
     at_evens = _forward(xp, scan, scan.merge(xp, evens, odds), axis)
     at_odds = scan.advance(xp, at_evens, evens)
-    return xp.reshape(xp.stack([at_evens, at_odds], axis=axis), tuple(steps[0].shape))
+    return xp.reshape(xp.stack([at_evens, at_odds], axis=axis), tuple(steps[-1].shape))

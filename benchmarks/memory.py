@@ -1,4 +1,4 @@
-"""Measures the temporaries of a pairwise op on each path, beside a plain broadcast in torch.
+"""Measures the temporaries of the pairwise ops on each path, beside a plain broadcast in torch.
 
 Each path runs in a process of its own, which reads its peak resident size from Linux's /proc. Exits
 with 1 if a path is over the limit: four times inputs plus result, or 64 MB.
@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import re
 import sys
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -29,47 +28,69 @@ def broadcast_matern(x, y, scale):
     return (1 + z + z * z / 3) * torch.exp(-z)
 
 
-def on_numpy(*tensors):
-    x, y, scale = (each.detach().numpy() for each in tensors)
-    kernel, pullback = ao.vjp(ao.matern, x, y, length_scale=scale, wrt=("x", "y", "length_scale"))
-    return kernel, *pullback(kernel)
+def broadcast_logmatmulexp(a, b):
+    return (a[..., None] + b).logsumexp(1)
+
+
+def draw(op):
+    """The op's differentiable arguments, by name."""
+    x, y = torch.randn(2, POINTS, FEATURES, generator=torch.Generator().manual_seed(0))
+    if op == "logmatmulexp":
+        return {"a": x, "b": y.T.contiguous()}
+    return {"x": x, "y": y, "length_scale": torch.full((FEATURES,), 16.0)}
+
+
+# name: ours, and the plain broadcast
+OPS = {
+    "matern": (matern, broadcast_matern),
+    "logmatmulexp": (ao.logmatmulexp, broadcast_logmatmulexp),
+}
+
+
+def on_numpy(op, named):
+    first, second, *scale = (each.detach().numpy() for each in named.values())
+    options = dict(zip(["length_scale"], scale, strict=False))
+    value, pullback = ao.vjp(getattr(ao, op), first, second, wrt=tuple(named), **options)
+    return value, *pullback(value)
 
 
 def autograd(function, *tensors):
-    kernel = function(*tensors)
-    return kernel, *torch.autograd.grad(kernel, tensors, kernel.detach())
+    value = function(*tensors)
+    return value, *torch.autograd.grad(value, tensors, value.detach())
 
 
-def double_backward(*tensors):
-    kernel = matern(*tensors)
-    gradients = torch.autograd.grad(kernel, tensors, kernel.detach(), create_graph=True)
-    return kernel, *gradients, *torch.autograd.grad(gradients, tensors, tensors)
+def double_backward(function, *tensors):
+    value = function(*tensors)
+    gradients = torch.autograd.grad(value, tensors, value.detach(), create_graph=True)
+    return value, *gradients, *torch.autograd.grad(gradients, tensors, tensors)
 
 
-def forward_mode(*tensors):
+def forward_mode(function, *tensors):
     tensors = tuple(each.detach() for each in tensors)
-    return torch.func.jvp(matern, tensors, tensors)
+    return torch.func.jvp(function, tensors, tensors)
 
 
-def mapped_gradient(x, y, scale):
-    gradient = torch.func.grad(lambda x: matern(x, y.detach(), scale.detach()).sum())
-    return (torch.vmap(gradient)(x.detach().reshape(32, -1, FEATURES)),)
+def mapped_gradient(function, *tensors):
+    first, *others = (each.detach() for each in tensors)
+    gradient = torch.func.grad(lambda x: function(x, *others).sum())
+    return (torch.vmap(gradient)(first.reshape(32, -1, FEATURES)),)
 
 
-# name: the implementation to prefer, and a function that makes the call
+def compiled(function, *tensors):
+    return autograd(torch.compile(function, fullgraph=True), *tensors)
+
+
+# name: the implementation to prefer, and how to make the call
 PATHS = {
-    PEER: ("portable", lambda: partial(autograd, broadcast_matern)),
-    "NumPy, fused: `vjp`": ("fused-cpu", lambda: on_numpy),
-    "NumPy, portable: `vjp`": ("portable", lambda: on_numpy),
-    "torch, fused: autograd": ("fused-cpu", lambda: partial(autograd, matern)),
-    "torch, portable: autograd": ("portable", lambda: partial(autograd, matern)),
-    "torch: double backward": ("fused-cpu", lambda: double_backward),
-    "torch: `func.jvp`": ("fused-cpu", lambda: forward_mode),
-    "torch: `vmap` of `func.grad`": ("fused-cpu", lambda: mapped_gradient),
-    "torch: `compile`, autograd": (
-        "portable",
-        lambda: partial(autograd, torch.compile(matern, fullgraph=True)),
-    ),
+    PEER: ("portable", autograd),
+    "NumPy, fused: `vjp`": ("fused-cpu", on_numpy),
+    "NumPy, portable: `vjp`": ("portable", on_numpy),
+    "torch, fused: autograd": ("fused-cpu", autograd),
+    "torch, portable: autograd": ("portable", autograd),
+    "torch: double backward": ("fused-cpu", double_backward),
+    "torch: `func.jvp`": ("fused-cpu", forward_mode),
+    "torch: `vmap` of `func.grad`": ("fused-cpu", mapped_gradient),
+    "torch: `compile`, autograd": ("portable", compiled),
 }
 
 
@@ -77,31 +98,32 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def temporaries(name):
-    implementation, make = PATHS[name]
-    call = make()
-    x, y = torch.randn(2, POINTS, FEATURES, generator=torch.Generator().manual_seed(0))
-    tensors = [each.requires_grad_() for each in (x, y, torch.full((FEATURES,), 16.0))]
+def temporaries(op, name):
+    implementation, path = PATHS[name]
+    named = {key: each.requires_grad_() for key, each in draw(op).items()}
+    args = (op, named) if path is on_numpy else (OPS[op][name == PEER], *named.values())
     with ao.use(implementation):
-        call(*tensors)  # compiling is no temporary
+        path(*args)  # compiling is no temporary
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = resident("VmRSS")
-        results = call(*tensors)
+        results = path(*args)
     return max(resident("VmHWM") - before - sum(each.nbytes for each in results), 0)
 
 
 def main():
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # so that a freed array leaves the process
-    print(
-        f"Matérn 5/2, {POINTS}×{POINTS}, d={FEATURES}, float32; the limit is {LIMIT / 1e6:.0f} MB."
-    )
-    print("\n| path | temporaries, MB | of the broadcast's |\n|---|---|---|")
+    print(f"{POINTS}×{POINTS} pairs of {FEATURES} float32; the limit is {LIMIT / 1e6:.0f} MB.")
+    print("\n| temporaries, MB (of the broadcast's) |", *(f"`{op}` |" for op in OPS))
+    print("|---" * (1 + len(OPS)) + "|")
     sizes = {}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in PATHS:
-            size = sizes[name] = pool.apply(temporaries, (name,))
-            print(f"| {name} | {size / 1e6:.0f} | {size / sizes[PEER]:.3f} |", flush=True)
-    return any(size > LIMIT for name, size in sizes.items() if name != PEER)
+            sizes[name] = {op: pool.apply(temporaries, (op, name)) for op in OPS}
+            cells = (
+                f"{n / 1e6:.0f} ({n / sizes[PEER][op]:.3f}) |" for op, n in sizes[name].items()
+            )
+            print(f"| {name} |", *cells, flush=True)
+    return any(max(row.values()) > LIMIT for name, row in sizes.items() if name != PEER)
 
 
 if __name__ == "__main__":

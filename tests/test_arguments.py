@@ -51,7 +51,9 @@ REFUSALS = [
     (ValueError, "feature_ndims is -1", ao.cdist, [X], {"feature_ndims": -1}),
     (ValueError, "batch axes", ao.cdist, [np.ones((2, 4, 3)), np.ones((5, 4, 3))], {}),
     (ValueError, "do not broadcast", ao.cdist, [X, np.ones((4, 3))], {"paired": True}),
-    (ValueError, "nu is 1.7; pass one of", ao.matern, [X], {"nu": 1.7}),
+    (ValueError, "nu is 0.001; pass 0.01 to 1000, or inf", ao.matern, [X], {"nu": 0.001}),
+    (ValueError, "nu is 1001", ao.matern, [X], {"nu": 1001}),
+    (ValueError, "nu is nan", ao.matern, [X], {"nu": np.nan}),
     (TypeError, "nu is a str", ao.matern, [X], {"nu": "1.5"}),
     (ValueError, "only one", ao.rbf, [X], {"length_scale": 1, "inverse_length_scale": 1}),
     (ValueError, "length_scale is -1.0", ao.rbf, [X], {"length_scale": -1}),
@@ -60,6 +62,44 @@ REFUSALS = [
     (ValueError, r"against \(..., 1, 3\)", ao.matern, [X], {"length_scale": X + 1}),
     (ValueError, r"against \(..., 1, 3\)", ao.matern, [X], {"length_scale": [1, 2]}),
     (ValueError, "amplitude", ao.matern, [X], {"amplitude": [1, 2, 3]}),
+    (ValueError, "names 2 axes; name one", ao.logcumsumexp, [X, None], {}),
+    (TypeError, "reverse is 1", ao.logcumsumexp, [X], {"reverse": 1}),
+    (ValueError, "as many columns as b has rows", ao.logmatmulexp, [X, X], {}),
+    (ValueError, r"b \(1, 2\) do not fit", ao.logmatmulexp, [X, np.ones((1, 2))], {}),
+    (ValueError, "b has no axes", ao.logmatmulexp, [X, 1.0], {}),
+    (ValueError, "their batch axes", ao.logmatmulexp, [np.ones((2, 1, 1)), np.ones((3, 1, 1))], {}),
+    (ValueError, "label 3, out of range for 3 classes", ao.cross_entropy, [X, [0, 3]], {}),
+    (ValueError, "label -1, out", ao.cross_entropy, [X, [0, -1]], {"ignore_index": -100}),
+    (ValueError, "label 4294967296", ao.cross_entropy, [X, np.array([0, 2**32])], {}),
+    (ValueError, "label 156", ao.cross_entropy, [X, np.uint8([0, 156])], {"ignore_index": -100}),
+    (ValueError, "label 1844", ao.cross_entropy, [X, ~np.uint64([0, 0])], {"ignore_index": -1}),
+    (ValueError, r"floats of shape \(2,\); pass integer", ao.cross_entropy, [X, [0.0, 1.0]], {}),
+    (ValueError, r"integers of shape \(2, 3\)", ao.cross_entropy, [X, X.astype(int)], {}),
+    (ValueError, "labels need one", ao.cross_entropy, [X, 0], {"axis": None}),
+    (
+        ValueError,
+        "ignore_index needs integer labels",
+        ao.cross_entropy,
+        [X, X],
+        {"ignore_index": 0},
+    ),
+    (TypeError, "ignore_index is 0.5", ao.cross_entropy, [X, [0, 1]], {"ignore_index": 0.5}),
+    (
+        ValueError,
+        "smoothing is 1.5; pass 0 to 1",
+        ao.cross_entropy,
+        [X, X],
+        {"label_smoothing": 1.5},
+    ),
+    (ValueError, "reduction is 'avg'", ao.cross_entropy, [X, X], {"reduction": "avg"}),
+    (ValueError, r"weight has shape \(2,\).*\(3,\)", ao.cross_entropy, [X, X], {"weight": [1, 2]}),
+    (ValueError, "where has shape", ao.cross_entropy, [X[0], 1], {"where": X > 0}),
+    (ValueError, "target has shape", ao.binary_cross_entropy_with_logits, [X[:, :1], [0, 1]], {}),
+    (ValueError, "do not broadcast", ao.kl_div_with_logits, [X, X.T], {}),
+    (ValueError, r"bias has shape \(2, 3\)", ao.layer_norm, [X, None, X], {}),
+    (ValueError, r"weight has shape \(3,\).*\(2,\)", ao.rms_norm, [X, X[0]], {"axis": 0}),
+    (ValueError, "eps is -1.0; pass 0 or more", ao.layer_norm, [X], {"eps": -1}),
+    (ValueError, "eps is inf", ao.rms_norm, [X], {"eps": np.inf}),
     (TypeError, "out has dtype float32", ao.selu, [X], {"out": X32}),
     (ValueError, "out has shape", ao.selu, [X[0]], {"out": X}),
     (ValueError, "out cannot be written", ao.softmax, [X], {"out": read_only(X)}),
@@ -144,6 +184,23 @@ def test_shapes_of_pairwise_results():
     assert ao.rbf(X, length_scale=np.ones((5, 1, 1))).shape == (5, 2, 2)
     assert ao.rbf(X, amplitude=np.ones((4, 1, 1))).shape == (4, 2, 2)
     assert ao.rbf(X, X[0], length_scale=X + 1, paired=True).shape == (2,)
+
+
+@pytest.mark.parametrize("a", [(3,), (1, 3), (2, 3), (4, 1, 2, 3)])
+@pytest.mark.parametrize("b", [(3,), (3, 1), (5, 3, 2)])
+def test_logmatmulexp_has_the_shapes_of_matmul(a, b):
+    a, b = np.ones(a), np.ones(b)
+    assert ao.logmatmulexp(a, b).shape == (a @ b).shape
+
+
+def test_labels_have_no_derivative():
+    with pytest.raises(TypeError, match="target holds labels, which have no derivative"):
+        ao.vjp(ao.cross_entropy, X, [0, 1], wrt=("target",))
+
+
+def test_labels_may_be_a_number_or_an_empty_list(library):
+    assert library.read(ao.cross_entropy(library.array([0, -200]), 1)) == 200
+    assert library.read(ao.cross_entropy(library.array(np.zeros((0, 3))), [])) == 0
 
 
 def test_a_list_may_hold_plain_arrays_but_not_masked_ones():

@@ -67,7 +67,7 @@ def test_the_table_of_bounds_is_what_the_ops_declare():
     text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## Allowances")[0]
     rows = [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| `")]
     stated = {
-        name: (*(float(cell.split()[0]) for cell in cells), "√d" in cells[0])
+        name: (*(float(cell.split()[0]) for cell in cells), "√d" in cells[0], False)
         for names, *cells in rows
         for name in re.findall(r"\w+", names)
     }

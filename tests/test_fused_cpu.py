@@ -32,11 +32,12 @@ def test_it_is_the_default():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("length", [7, 32, 33, 1000])
-def test_a_row_gets_the_same_bits_in_any_company_and_layout(dtype, length, rng):
+@pytest.mark.parametrize("op", [ao.log_softmax, ao.logcumsumexp])
+def test_a_row_gets_the_same_bits_in_any_company_and_layout(op, dtype, length, rng):
     x, grad = (3 * rng.standard_normal((2, 50, length))).astype(dtype)
 
     def both(x, grad, axis):
-        y, pullback = ao.vjp(ao.log_softmax, x, axis)
+        y, pullback = ao.vjp(op, x, axis)
         return np.stack([y, *pullback(grad)])
 
     together = both(x, grad, 1)
@@ -153,6 +154,8 @@ def test_new_sizes_and_option_values_compile_nothing():
     def call(size, number):
         x = np.ones((size, size + 1), np.float32)
         ao.softplus(x, beta=number), ao.softmax(x), ao.rbf(x, length_scale=number, amplitude=number)
+        ao.vjp(ao.matern, x, nu=number**3)[1](1.0), ao.layer_norm(x, eps=number - 1)
+        ao.cross_entropy(x, [3] * size, ignore_index=size, label_smoothing=(number - 1) / 9)
 
     call(40, 1)
     before = _compile._compiled.cache_info().misses

@@ -1,5 +1,9 @@
 """On ordinary input we agree with SciPy, torch and scikit-learn, over random shapes and options."""
 
+# ruff: noqa: B023  (each closure is called within its own turn of the loop)
+
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -10,6 +14,11 @@ distance = pytest.importorskip("scipy.spatial.distance")
 kernels = pytest.importorskip("sklearn.gaussian_process.kernels")
 
 pytestmark = pytest.mark.usefixtures("implementation")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
 
 
 def random_reductions(rng):
@@ -37,8 +46,8 @@ ELEMENTWISE = [
 
 
 @pytest.mark.parametrize(("name", "intervals", "options", "module"), ELEMENTWISE)
-def test_elementwise_values_and_gradients(name, intervals, options, module, rng):
-    torch, peer = pytest.importorskip("torch"), getattr(pytest.importorskip(module), name)
+def test_elementwise_values_and_gradients(name, intervals, options, module, rng, torch):
+    peer = getattr(pytest.importorskip(module), name)
     args = [torch.tensor(rng.uniform(*each, 200), requires_grad=True) for each in intervals]
     results = [function(*args, **options) for function in (getattr(ao, name), peer)]
     got, wanted = ([y, *torch.autograd.grad(y.sum(), args)] for y in results)
@@ -69,6 +78,124 @@ def test_signed_weights(rng):
         options = {"b": rng.standard_normal(x.shape), "keepdims": True, "return_sign": True}
         got, wanted = ao.logsumexp(x, axis, **options), special.logsumexp(x, axis, **options)
         np.testing.assert_allclose(got, wanted, rtol=1e-10, strict=True)
+
+
+def assert_same_as_torch(ours, theirs, *arrays):
+    """In value, and in the gradient in each array."""
+    torch = pytest.importorskip("torch")
+    args = [torch.tensor(each, requires_grad=True) for each in arrays]
+    got, wanted = (
+        [y, *torch.autograd.grad(y.sin().sum(), args)] for y in (ours(*args), theirs(*args))
+    )
+    torch.testing.assert_close(got, wanted, rtol=1e-9, atol=1e-11)
+
+
+def test_masks_are_as_weights_of_0(rng):
+    for x, axis in random_reductions(rng):
+        kept = (rng.uniform(size=x.shape) < 0.6) | (x == x.max(axis, keepdims=True))
+        total = special.logsumexp(x, axis, b=kept)
+        np.testing.assert_allclose(ao.logsumexp(x, axis, where=kept), total, rtol=1e-12)
+        mean = total - np.log(kept.sum(axis))
+        np.testing.assert_allclose(ao.logmeanexp(x, axis, where=kept), mean, atol=1e-13)
+
+
+def test_entropy_and_divergence(rng):
+    for x, axis in random_reductions(rng):
+        y = rng.standard_normal(x.shape)
+        p, q = special.softmax(x, axis), special.softmax(y, axis)
+        for got, wanted in [
+            (ao.entropy_with_logits(x, axis), special.entr(p).sum(axis)),
+            (ao.kl_div_with_logits(x, y, axis), special.rel_entr(p, q).sum(axis)),
+        ]:
+            np.testing.assert_allclose(got, wanted, rtol=1e-11, atol=1e-14, strict=True)
+
+
+def test_scans_and_products(rng, torch):
+    for x, (axis, *_) in random_reductions(rng):
+
+        def backwards(x):
+            return x.flip(axis).logcumsumexp(axis).flip(axis)
+
+        assert_same_as_torch(
+            partial(ao.logcumsumexp, axis=axis), partial(torch.logcumsumexp, dim=axis), x
+        )
+        assert_same_as_torch(partial(ao.logcumsumexp, axis=axis, reverse=True), backwards, x)
+        b = rng.standard_normal((x.shape[-1], 3)[: rng.integers(1, 3)])
+        assert_same_as_torch(ao.logmatmulexp, lambda a, b: (a.exp() @ b.exp()).log(), x, b)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_cross_entropy(has_labels, reduction, rng, torch):
+    for _ in range(20):
+        shape = (7, *rng.choice([2, 5, 40], rng.integers(1, 3)))
+        options = {"reduction": reduction, "label_smoothing": rng.choice([0, 0.1, 1])}
+        if rng.integers(2):
+            options["weight"] = torch.tensor(rng.uniform(0.1, 3, shape[1]))
+        arrays = [3 * rng.standard_normal(shape)]
+        if has_labels:
+            labels = rng.integers(shape[1], size=(7, *shape[2:]))
+            options["ignore_index"] = labels[0] = int(rng.choice([-100, 0]))
+            labels[1] = 1
+            fixed = [torch.tensor(labels)]
+        else:
+            arrays, fixed = [*arrays, special.softmax(rng.standard_normal(shape), 1)], []
+        assert_same_as_torch(
+            lambda *args: ao.cross_entropy(*args, *fixed, axis=1, **options),
+            lambda *args: torch.nn.functional.cross_entropy(*args, *fixed, **options),
+            *arrays,
+        )
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_binary_cross_entropy(reduction, rng, torch):
+    for x, _ in random_reductions(rng):
+        options = {"reduction": reduction}
+        for name in ("weight", "pos_weight"):
+            if rng.integers(2):
+                options[name] = torch.tensor(rng.uniform(0.1, 3, x.shape[rng.integers(x.ndim) :]))
+        functions = (each.binary_cross_entropy_with_logits for each in (ao, torch.nn.functional))
+        assert_same_as_torch(
+            *(partial(f, **options) for f in functions), x, rng.uniform(size=x.shape)
+        )
+
+
+def test_norms(rng, torch):
+    functional = torch.nn.functional
+    for x, axis in random_reductions(rng):
+        keep, other = bool(rng.integers(2)), rng.standard_normal(x.shape[rng.integers(x.ndim) :])
+        assert_same_as_torch(
+            partial(ao.vector_norm, axis=axis, keepdims=keep),
+            partial(torch.linalg.vector_norm, dim=axis, keepdim=keep),
+            x,
+        )
+        assert_same_as_torch(
+            partial(ao.normalize, axis=axis), partial(functional.normalize, dim=axis), x
+        )
+        assert_same_as_torch(
+            partial(ao.cosine_similarity, axis=axis[0]),
+            partial(functional.cosine_similarity, dim=axis[0]),
+            *(x, other),
+        )
+
+
+@pytest.mark.parametrize(("name", "most_parameters"), [("layer_norm", 2), ("rms_norm", 1)])
+def test_normalised_layers(name, most_parameters, rng, torch):
+    for x, axis in random_reductions(rng):
+        last, eps = tuple(range(-len(axis), 0)), rng.choice([1e-5, 0.3])
+        shape = x.shape[-len(axis) :]
+        assert_same_as_torch(
+            partial(getattr(ao, name), axis=last, eps=eps),
+            lambda x, *rest: getattr(torch.nn.functional, name)(x, shape, *rest, eps=eps),
+            *(x, *rng.standard_normal((rng.integers(most_parameters + 1), *shape))),
+        )
+
+
+def test_matern_of_any_order(rng):
+    x, scale = rng.standard_normal((20, 3)), rng.uniform(1, 2, 3)
+    for nu in (1, 2, 3.5, *np.exp(rng.uniform(np.log(0.01), np.log(15), 20))):
+        wanted = kernels.Matern(scale, nu=nu)(x)
+        np.testing.assert_allclose(ao.matern(x, nu=nu, length_scale=scale), wanted, rtol=1e-12)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])

@@ -37,6 +37,21 @@ CALLS = {
     "log_softmax_backward": (lambda g, y: ao.log_softmax_backward(g, y), (3,), (2, 3)),
     "logsumexp": (lambda x: ao.logsumexp(x), (2, 3)),
     "signed": (lambda x, b: ao.logsumexp(x, 1, b=b, return_sign=True)[0], (2, 3), (3,)),
+    "logmeanexp": (lambda x: ao.logmeanexp(x, 0, where=[[True], [False], [True]]), (3, 2)),
+    "logcumsumexp": (lambda x: ao.logcumsumexp(x, 0, reverse=True), (5, 2)),
+    "logmatmulexp": (lambda a, b: ao.logmatmulexp(a, b), (3,), (2, 3, 2)),
+    "labels": (
+        lambda x, w: ao.cross_entropy(x, [2, 0], weight=w.exp(), label_smoothing=0.1),
+        *[(2, 3), (3,)],
+    ),
+    "probabilities": (lambda x, p: ao.cross_entropy(x, p, axis=0, reduction="sum"), (3, 2), (3, 2)),
+    "binary": (lambda x, p: ao.binary_cross_entropy_with_logits(x, p, weight=2), (2, 3), (3,)),
+    "entropy": (lambda x: ao.entropy_with_logits(x), (2, 3)),
+    "kl_div": (lambda p, q: ao.kl_div_with_logits(p, q), (2, 3), (3,)),
+    "vector_norm": (lambda x: ao.vector_norm(x), (2, 3)),
+    "cosine": (lambda x, y: ao.cosine_similarity(x, y), (2, 3), (2, 1)),
+    "layer_norm": (lambda x, w, b: ao.layer_norm(x, w, b, axis=0), (3, 2), (3,), (3,)),
+    "any order": (lambda x, y: ao.matern(x, y, nu=0.7), (2, 2), (3, 2)),
     "cdist": (lambda x: ao.cdist(x), (3, 2)),
     "sqeuclidean": (lambda x, y: ao.cdist(x, y, "sqeuclidean"), (2, 2, 2), (3, 2)),
     "matern": (
@@ -93,7 +108,7 @@ def test_every_nesting_gives_one_hessian(call):
 
 
 @pytest.mark.parametrize("check", [check_against_differences, check_hessians])
-@pytest.mark.parametrize("call", ["cdist", "matern"], indirect=True)
+@pytest.mark.parametrize("call", ["cdist", "matern", "logmatmulexp"], indirect=True)
 def test_tiles_are_differentiable_too(call, check, monkeypatch):
     monkeypatch.setattr(_tiles, "_TILE_SIZE", 12)
     with ao.use("portable"):
@@ -124,6 +139,36 @@ def test_a_steep_softplus_keeps_its_curvature_where_sigmoids_is_subnormal():
 def test_vmap_over_a_mask_alone():
     x, masks = torch.arange(3.0), torch.eye(3, dtype=torch.bool)
     assert_close(vmap(lambda mask: ao.softmax(x, where=mask))(masks), torch.eye(3))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_vmap_over_labels_gives_each_its_own_loss(reduction, implementation):
+    def loss(x, labels):
+        return ao.cross_entropy(x, labels, ignore_index=0, reduction=reduction).sum()
+
+    x, labels = torch.arange(6.0).reshape(2, 3).sin(), torch.tensor([[0, 1], [2, 1], [0, 0]])
+    for function in (loss, grad(loss)):
+        wanted = torch.stack([function(x, each) for each in labels])
+        assert_close(vmap(function, (None, 0))(x, labels), wanted)
+
+
+def test_a_label_out_of_range_gives_nan_where_it_cannot_be_seen():
+    def losses(x, labels):
+        return ao.cross_entropy(x, labels, reduction="none")
+
+    x, labels = torch.zeros(4, 2, requires_grad=True), torch.tensor([-1, 1, 2, 2**32])
+    with pytest.raises(ValueError, match="label -1, out of range"):
+        losses(x, labels)
+    for traced in (vmap(losses), torch.compile(losses, fullgraph=True, backend="aot_eager")):
+        values = traced(x, labels)
+        assert values.isnan().tolist() == [True, False, True, True]
+        assert torch.autograd.grad(values.sum(), x)[0].isnan().all(1).equal(values.isnan())
+
+
+def test_the_formula_of_logcumsumexp_has_the_right_gradient_at_ties():
+    x = torch.tensor([1.0, 1, 0, 1, 1], requires_grad=True)
+    wanted = value_and_gradients(ao.logcumsumexp, [x])
+    assert_close(value_and_gradients(functionalize(ao.logcumsumexp), [x]), wanted)
 
 
 def test_a_result_may_be_changed_in_place(call, implementation):
@@ -214,7 +259,8 @@ def test_eager_use_does_not_load_the_compiler(python):
 
 def test_one_compilation_serves_every_size():
     def model(x):
-        return ao.logsumexp(ao.rbf(ao.softmax(x)), 1)
+        kernel = ao.rbf(ao.softmax(ao.layer_norm(x)))
+        return ao.logsumexp(kernel, 1) + ao.cross_entropy(x, x.argmax(1), label_smoothing=0.1)
 
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     compiled(torch.ones(4, 5))
@@ -237,9 +283,10 @@ def test_compile_with_changing_options_and_with_numpy():
     assert torch.compile(lambda x: x * ao.softmax([1, 1])[0], backend="aot_eager")(x)[2] == 0.5
 
 
-def test_a_graph_grows_as_the_logarithm_of_a_size():
+@pytest.mark.parametrize("op", [ao.matern, ao.logcumsumexp, lambda x: ao.logmatmulexp(x, x)])
+def test_a_graph_grows_as_the_logarithm_of_a_size(op):
     def node_count(size):
-        function = grad(lambda x: ao.logsumexp(ao.matern(x)))
+        function = grad(lambda x: ao.logsumexp(op(x)))
         graph = make_fx(function, tracing_mode="fake")(torch.empty(size, size))
         return len(graph.graph.nodes)
 
@@ -278,7 +325,13 @@ def test_export_and_functionalize(call):
         lambda x: ao.logsumexp(x, b=[0, 1, 2]),
         lambda x: ao.safe_sqrt(x.clamp(min=0)),
         lambda x: ao.cdist(x.clamp(min=-1e18)),
-        *(lambda x, nu=nu: ao.matern(x.clamp(min=-1e30), nu=nu) for nu in (0.5, 2.5, np.inf)),
+        *(lambda x, nu=nu: ao.matern(x.clamp(min=-1e30), nu=nu) for nu in (0.3, 0.5, 2.5, np.inf)),
+        *(ao.logmeanexp, ao.logcumsumexp, ao.entropy_with_logits, ao.vector_norm, ao.normalize),
+        *(ao.layer_norm, ao.rms_norm, lambda x: ao.cosine_similarity(x, x.flip(0))),
+        lambda x: ao.logmatmulexp(x, x.T),
+        lambda x: ao.kl_div_with_logits(x, x / 2),
+        lambda x: ao.cross_entropy(x, [0, 1, 1, -1], ignore_index=-1),
+        lambda x: ao.binary_cross_entropy_with_logits(x, 0.0),
     ],
 )
 def test_the_formula_itself_has_finite_derivatives(function):

@@ -127,7 +127,7 @@ class Trial:
         return "\n".join(_show(name, value, index, shape) for name, value in inputs.items())
 
     def _bound(self, order: int, format: Format) -> tuple[float, float, bool]:
-        """The declared bound, its growth with the number of features, and whether it is relative."""
+        """The declared bound, its growth with the features, and whether it is relative."""
         bounds = OPS[self.subject.name].bounds_for(self.case.arguments, format.working.name)
         assert bounds is not None
         if format.is_half and order < 2:

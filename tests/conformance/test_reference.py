@@ -21,7 +21,7 @@ from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._catalogue import SUBJECTS
 from arrayops.conformance._formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from arrayops.conformance._judge import ulps
-from arrayops.conformance._reference.arithmetic import Arithmetic, Multiprecision, floats
+from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic, Multiprecision, floats
 from arrayops.conformance._reference.oracle import Oracle
 from arrayops.conformance._reference.terms import Terms
 
@@ -35,19 +35,26 @@ def _references_overflow_on_purpose():
 # The float64 reference against the mpmath one
 
 
-def thinned(case):
+def thinned(op, case):
     """The case with a few of its rows, or of its single numbers, for mpmath to afford."""
+    chosen = {}
 
-    def thin(value):
-        if not isinstance(value, np.ndarray) or value.ndim == 0 or len(value) <= 16:
+    def thin(name, value):
+        if not isinstance(value, np.ndarray) or value.ndim == 0:
             return value
+        if (op, name) == ("logmatmulexp", "b"):
+            return value[..., :PERIOD] if value.ndim > 1 else value
+        if len(value) <= 16 or name in getattr(OPS[op], "by_entry", ()):
+            return value[:, :300] if value.ndim == 2 else value
+        rows = np.arange(len(value))
         if value.ndim > 1:
-            return value[np.linspace(0, len(value) - 1, 2 if value.shape[-1] > 2 else 6, dtype=int)]
-        # A sweep ends with its zeros, infinities and largest numbers.
-        return np.concatenate([value[: -12 : math.ceil(len(value) / 30)], value[-12:]])
+            some = np.linspace(0, len(value) - 1, 2 if value.shape[-1] > 2 else 6, dtype=int)
+        else:  # a sweep ends with its zeros, infinities and largest numbers
+            some = np.concatenate([rows[: -12 : math.ceil(len(value) / 30)], rows[-12:]])
+        return value[chosen.setdefault(len(value), some)]
 
-    arguments = {name: thin(value) for name, value in case.arguments.items()}
-    return replace(case, arguments=arguments, direction=thin(case.direction))
+    arguments = {name: thin(name, value) for name, value in case.arguments.items()}
+    return replace(case, arguments=arguments, direction=thin("direction", case.direction))
 
 
 def answers(oracle, case):
@@ -77,7 +84,7 @@ def assert_agree(fast, exact, what):
 @pytest.mark.parametrize("op", SUBJECTS)
 def test_the_float64_reference_agrees_with_mpmath(op):
     subject = SUBJECTS[op]
-    cases = [thinned(case) for case in subject.inputs.hard_cases(FLOAT32, False)]
+    cases = [thinned(op, case) for case in subject.inputs.hard_cases(FLOAT32, False)]
     assert cases
     for case in cases:
         fast, exact = (
@@ -156,6 +163,38 @@ def log_softmax_backward(grad, y, axis):
     return grad - exp(y) * np.sum(grad, axis, keepdims=True)
 
 
+def cross_entropy(
+    logits, target, where=True, weight=1, ignore_index=None, label_smoothing=0, reduction="mean"
+):
+    kept, divisor = np.broadcast_to(where, logits.shape), len(logits)
+    if target.dtype != object:
+        target, counted = np.eye(3)[target], (target != ignore_index)[:, None]
+        divisor, weight = np.sum(target * counted * weight), counted * weight
+    smoothing = mpmath.mpf(label_smoothing)
+    smoothed = (1 - smoothing) * target + smoothing * kept / kept.sum(-1, keepdims=True)
+    logs = logits - logsumexp(logits, -1, where=where)[:, None]
+    losses = -np.sum(weight * smoothed * logs, -1)
+    return {"none": losses, "sum": np.sum(losses), "mean": np.sum(losses) / divisor}[reduction]
+
+
+def binary_cross_entropy(logits, target, weight, pos_weight):
+    p = 1 / (1 + exp(-logits))
+    return -np.sum(weight * (pos_weight * target * log(p) + (1 - target) * log(1 - p))) / p.size
+
+
+def kl_div(p_logits, q_logits):
+    p, q = softmax(p_logits, -1), softmax(q_logits, -1)
+    return np.sum(p * log(p / q), -1)
+
+
+def norm(x):
+    return sqrt(np.sum(x * x, -1, keepdims=True))
+
+
+def rms_norm(x, weight, eps, bias=0):
+    return x / sqrt(norm(x) ** 2 / x.shape[-1] + eps) * weight + bias
+
+
 def cdist(x, y=None, metric="euclidean", scale=1):
     squares = np.sum(((x[:, None] - (x if y is None else y)) / scale) ** 2, axis=-1)
     return sqrt(squares) if metric == "euclidean" else squares
@@ -165,7 +204,7 @@ def matern(x, y=None, nu=inf, length_scale=1, inverse_length_scale=1, amplitude=
     def correlation(r):
         if nu == inf:
             return mpmath.exp(-(r**2) / 2)
-        order, z = mpmath.mpf(nu), mpmath.sqrt(2 * nu) * r
+        order, z = mpmath.mpf(nu), mpmath.sqrt(2 * mpmath.mpf(nu)) * r
         if z == 0:
             return mpmath.mpf(1)
         return 2 ** (1 - order) / mpmath.gamma(order) * z**order * mpmath.besselk(order, z)
@@ -180,6 +219,10 @@ GRAD = [0.5, -2.0, 1.25, 3.0, -0.75, 1.0]
 ROWS = {"x": [[0.5, -1.25, 2.0], [-3.0, 12.0, 0.75]], "axis": -1}
 MASKED = ROWS | {"where": [[True, False, True], [True, True, True]]}
 GRAD_ROWS = {"grad": [[0.5, -2.0, 1.25]], "axis": -1}
+LOGITS, OTHER = {"logits": ROWS["x"]}, [[0.25, 0.125, 0.5], [1.0, 0.0, 0.75]]
+WEIGHT = {"weight": [0.5, 2.0, 1.25]}
+SMOOTHED = LOGITS | WEIGHT | {"label_smoothing": 0.2}
+LAYER = {"x": ROWS["x"], "eps": 0.1} | WEIGHT
 POINTS = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25], [-0.5, -0.75]]}
 SCALED = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25]], "length_scale": [0.75, 2.0], "amplitude": [1.5]}
 EQUAL = {"x": [[0.5]], "y": [[0.5]], "inverse_length_scale": [1.25]}
@@ -219,6 +262,49 @@ TEXTBOOK = {
             ROWS | {"b": [1.0, 2.0, -3.0], "return_sign": True},
         ],
     ),
+    "logmeanexp": (
+        lambda x, axis, where=True: (
+            logsumexp(x, axis, where=where) - log(np.sum((x != nan) & where, axis) * exact(1))
+        ),
+        [ROWS, MASKED, ROWS | {"x": [[0.001, -0.002]]}],
+    ),
+    "logcumsumexp": (
+        lambda x, reverse: log(np.cumsum(exp(x)[:: 1 - 2 * reverse]))[:: 1 - 2 * reverse],
+        [{"x": GRAD[:5], "reverse": reverse} for reverse in (False, True)],
+    ),
+    "logmatmulexp": (
+        lambda a, b: log(exp(a) @ exp(b)),
+        [{"a": ROWS["x"], "b": GRAD[:3]}, {"a": GRAD[:2], "b": POINTS["y"]}],
+    ),
+    "cross_entropy": (
+        cross_entropy,
+        [
+            SMOOTHED | {"target": [2, 1], "where": MASKED["where"]},
+            SMOOTHED | {"target": [2, 1], "ignore_index": 1},
+            SMOOTHED | {"target": OTHER, "reduction": "none"},
+            LOGITS | {"target": [0, 1], "reduction": "sum"},
+        ],
+    ),
+    "binary_cross_entropy_with_logits": (
+        binary_cross_entropy,
+        [{"logits": X[1:4], "target": OTHER[1], "pos_weight": [1.5]} | WEIGHT],
+    ),
+    "entropy_with_logits": (
+        lambda logits: -np.sum(softmax(logits, -1) * log(softmax(logits, -1)), -1),
+        [LOGITS],
+    ),
+    "kl_div_with_logits": (kl_div, [{"p_logits": ROWS["x"], "q_logits": OTHER[0]}]),
+    "vector_norm": (lambda x, axis: norm(x)[:, 0], [ROWS]),
+    "normalize": (lambda x, axis: x / norm(x), [ROWS]),
+    "cosine_similarity": (
+        lambda x1, x2: np.sum(x1 / norm(x1) * x2 / norm(x2), -1),
+        [{"x1": ROWS["x"], "x2": OTHER[0]}],
+    ),
+    "layer_norm": (
+        lambda x, **rest: rms_norm(x - np.sum(x, -1, keepdims=True) / 3, **rest),
+        [LAYER | {"x": ROWS["x"][:1], "bias": GRAD[:3]}],
+    ),
+    "rms_norm": (rms_norm, [LAYER]),
     "softmax_backward": (softmax_backward, [GRAD_ROWS | {"y": [[0.125, 0.25, 0.6]]}]),
     "log_softmax_backward": (log_softmax_backward, [GRAD_ROWS | {"y": [[-2.0, -1.5, -0.5]]}]),
     "cdist": (cdist, [POINTS, POINTS | {"metric": "sqeuclidean"}]),
@@ -226,7 +312,8 @@ TEXTBOOK = {
     "matern": (
         matern,
         [SCALED | {"nu": nu} for nu in (0.5, 1.5, 2.5, inf)]
-        + [EQUAL | {"nu": nu} for nu in (1.5, 2.5)],
+        + [{"x": [[0.5]], "y": [[1.25]], "nu": nu} for nu in (0.3, 3.25, 6.75)]
+        + [EQUAL | {"nu": nu} for nu in (1.5, 2.5, 3.25)],
     ),
 }
 
@@ -275,7 +362,11 @@ def check_against_definition(subject, definition, case):
     def tangent(*moves):
         shape = oracle.cotangent.shape
         entries = [
-            derivative(lambda index=index, **there: definition(**there)[index], arguments, *moves)
+            derivative(
+                lambda index=index, **there: np.asarray(definition(**there))[index],
+                arguments,
+                *moves,
+            )
             for index in np.ndindex(shape)
         ]
         return np.reshape(entries, shape)
@@ -394,6 +485,12 @@ def test_the_judge(system, error, got, value, options):
     assert judged(system, got, value, **options) == error
 
 
+def test_the_judge_measures_a_relative_error():
+    m = Arithmetic(TINY)
+    wanted = Terms(m, m.array([3.0]), m.array([6.0]))
+    assert ulps(np.array([3.75]), wanted, FLOAT32, FLOAT32, False, is_relative=True) == 0.125
+
+
 def test_the_judge_sees_beyond_float64():
     m = Multiprecision(FLOAT64.tiny)
     tenth = m.array(["0.1"])
@@ -438,6 +535,10 @@ PROMISED = {
     "log1mexp log_cosh logaddexp logsubexp xlogy xlog1py": Bounds(8, 16, 32, 0.501),
     "safe_sqrt softplus_backward selu_backward leaky_relu_backward": Bounds(8, 16, 32, 0.501),
     "softmax log_softmax logsumexp softmax_backward log_softmax_backward": Bounds(8, 16, 64, 0.52),
+    "logmeanexp logcumsumexp logmatmulexp": Bounds(8, 16, 64, 0.52),
+    "cross_entropy binary_cross_entropy_with_logits": Bounds(8, 16, 64, 0.52),
+    "entropy_with_logits kl_div_with_logits": Bounds(8, 16, 64, 0.52),
+    "vector_norm normalize cosine_similarity layer_norm rms_norm": Bounds(8, 16, 64, 0.52),
     "cdist rbf matern": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
 }
 
@@ -447,3 +548,11 @@ def test_no_declared_bound_is_looser_than_promised(op):
     (promised,) = [bounds for names, bounds in PROMISED.items() if op in names.split()]
     for field in Bounds._fields:
         assert getattr(OPS[op].bounds, field) <= getattr(promised, field), field
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float64", 1e-12), ("float32", 5e-5)])
+def test_nor_is_that_of_matern_with_no_closed_form(dtype, error):
+    declared = OPS["matern"].bounds_for({"nu": 1.7}, dtype)
+    promised = Bounds(error, 10 * error, 100 * error, 0.65, is_relative=True)
+    assert declared.is_relative
+    assert all(np.less_equal(declared, promised))

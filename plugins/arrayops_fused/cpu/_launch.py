@@ -19,7 +19,7 @@ from arrayops_fused.cpu._skeletons import Kernel, Sizes
 from arrayops_fused.cpu._threads import default_thread_count, run_together
 from arrayops_fused.cpu._vectors import VECTOR_BYTES, lane_count
 
-_SHORT_ROW = 32
+_SHORT_ROW, _VAST_ROW, _FEW_ROWS = 32, 2**15, 64
 _CLAIM = 2**14  # elements that a thread takes at a time
 _WORTH_A_THREAD = 2**16  # elements that repay waking one
 _MOST_FOLD_SCRATCH = 2**23  # bytes for each thread
@@ -39,12 +39,15 @@ def _prepare(sweep: Sweep) -> Launch | Decline:
     elif lanes is None:
         lanes = take_lanes(outer, len(dtypes))
 
+    # Scratch memory would be a vector for each entry across long rows, and as large as the input
+    # along a few vast ones.
+    is_vast = row.size > _VAST_ROW and math.prod(sweep.shape) < _FEW_ROWS * row.size
+    may_keep = not is_vast if is_along else not has_long_rows
     nodes, outputs = sweep.trace.nodes, sweep.output_nodes
     kernel = Kernel(
         dtype=sweep.trace.dtype,
         nodes=nodes,
-        # Across long rows, scratch memory would be a vector for each entry.
-        passes=schedule(nodes, outputs, is_along or not has_long_rows),
+        passes=schedule(nodes, outputs, may_keep),
         outputs=outputs,
         dtypes=dtypes,
         is_uniform=tuple(stride == 0 and lanes.size > 1 for stride in lanes.strides),

@@ -25,7 +25,7 @@ _ENOUGH_BLOCKS = 256
 _FEWEST_NEIGHBOURS = 4  # threads whose loads fill a sector of memory
 _MOST_ROUNDS = 4  # of an elementwise thread, which spreads the cost of finding its place
 _REGISTERS = 64  # that a thread may spend on values that outlive one entry
-_MOST_UNROLLED = 2048  # primitives; with more, the compiler overlaps so many that it spills
+_MOST_UNROLLED = 1900  # primitives; with more, the compiler overlaps so many that it spills
 
 
 class Device(Protocol):

@@ -176,10 +176,6 @@ def full_like(x, value, dtype=None):
     return full(x.shape, value, dtype or x.dtype)
 
 
-def broadcast_arrays(*arrays):
-    return [broadcast_to(x, np.broadcast_shapes(*(x.shape for x in arrays))) for x in arrays]
-
-
 def is_available():
     return True
 
@@ -189,7 +185,7 @@ broadcast_to, flip, reshape, transpose = (
 )
 _ARITHMETIC = "abs exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
-__all__ = ["broadcast_arrays", "broadcast_to", "flip", "ndarray", "stack", "where", *_ARITHMETIC]
+__all__ = ["broadcast_to", "flip", "ndarray", "stack", "where", *_ARITHMETIC]
 
 
 def install():

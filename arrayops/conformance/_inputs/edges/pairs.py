@@ -43,7 +43,7 @@ def _cdist(edge: MakeEdge, format: Format) -> Iterator[Edge]:
 def _kernel(edge: MakeEdge, format: Format, options: dict[str, Any]) -> Iterator[Edge]:
     yield from _pairs(edge, options, at_zero=1)
     nu = options.get("nu", inf)
-    curvature = 0 if nu <= 1 else 1 / (1 / nu - 1)
+    curvature = 0 if nu <= 1 else -1 if nu == inf else nu / (1 - nu)
     for scale, size in (("length_scale", 0.5), ("inverse_length_scale", 2)):
         scaled = options | {scale: [size], "amplitude": [1.5]}
         flat = {"x": 0, "y": 0, scale: 0}
