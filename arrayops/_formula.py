@@ -85,6 +85,8 @@ class Job(NamedTuple):
     results: tuple[Result, ...]
     is_pairwise: bool = False
     """If so, `shape` may be too large to hold in memory."""
+    reuses_terms: bool = False
+    """Whether even its value takes several passes over a pair's terms."""
 
     @property
     def first_array(self) -> Array:

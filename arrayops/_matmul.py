@@ -44,5 +44,5 @@ class Matmul(Op):
         views = {"a": (*a, 1), "b": (*b[:-2], 1, *b[-2:])}
         shape = broadcast(views)
         operands = {name: (name, view) for name, view in views.items()}
-        result_shape = (*shape[:-2], shape[-1])
-        return Frame(operands, {}, shape, (-2,), collapsed(shape, (-2,)), result_shape, 1, True)
+        shapes = collapsed(shape, (-2,)), (*shape[:-2], shape[-1])
+        return Frame(operands, {}, shape, (-2,), *shapes, is_pairwise=True, reuses_terms=True)

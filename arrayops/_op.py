@@ -44,6 +44,7 @@ class Frame(NamedTuple):
     result_shape: Shape
     value_count: int = 1
     is_pairwise: bool = False
+    reuses_terms: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

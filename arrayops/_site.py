@@ -89,6 +89,7 @@ class Site:
             dtype=self.working_dtype,
             results=results,
             is_pairwise=frame.is_pairwise,
+            reuses_terms=frame.reuses_terms,
         )
         return self.submit(job)
 

@@ -33,10 +33,10 @@ def evaluate_pairs(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[A
 
 
 def _would_store_terms(adapter: Adapter, job: Job) -> bool:
-    """A compiler fuses a sum over features with its terms, but not several sums over points."""
+    """A compiler fuses one sum over features with its terms, but not several, nor sums over points."""
     if all(isinstance(size, int) for size in job.shape) and _is_one_tile(adapter, job):
         return False
-    return any(
+    return job.reuses_terms or any(
         result.shape[axis] == 1 and job.shape[axis] != 1
         for result in job.results
         for axis in _free_axes(job)

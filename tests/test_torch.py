@@ -203,6 +203,7 @@ def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
         lambda *args: value_and_gradients(loss, args),
     )
     check(compile(hessian(loss)), hessian(loss))
+    assert check(compile(ao.logmatmulexp), ao.logmatmulexp)
 
 
 def test_compile_from_a_cold_start_with_inductor(python):
