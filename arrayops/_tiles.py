@@ -33,7 +33,7 @@ def evaluate_pairs(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[A
 
 
 def _would_store_terms(adapter: Adapter, job: Job) -> bool:
-    """A compiler fuses one sum over features with its terms, but not several, nor sums over points."""
+    """A compiler fuses one pass over the features with its terms, but no sums over points."""
     if all(isinstance(size, int) for size in job.shape) and _is_one_tile(adapter, job):
         return False
     return job.reuses_terms or any(

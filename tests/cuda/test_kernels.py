@@ -46,6 +46,16 @@ def test_a_pair_gets_the_same_bits_in_any_company(features, rng, device, monkeyp
     same_bits(ao.matern(x[1:], y, length_scale=5).get(), matrix[1:])
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((4, 70_001), 1), ((100, 4), 0)])
+def test_labels_are_found_and_one_out_of_range_spoils_its_row_alone(shape, axis, rng, device):
+    logits, count = rng.standard_normal(shape, np.float32), shape[axis]
+    labels, options = np.array([count - 1, count, -1, 37]), {"axis": axis, "reduction": "none"}
+    got = ao.cross_entropy(on_device(logits), on_device(labels), **options).get()
+    on_cpu = ao.cross_entropy(logits, labels % count, **options)
+    np.testing.assert_allclose(got, on_cpu * [1, np.nan, np.nan, 1], 1e-6)
+    assert device.launches
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_gradients_that_are_summed_in_pieces(dtype, rng, device):
     x, y, grad = (
