@@ -169,7 +169,7 @@ def _literal(name: str, value: Any, keeps_integers: bool = False) -> Array:
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"{name} does not form an array ({error}); pass an array") from None
     _check_real(name, adapter_for(array), array)
-    return array.astype(int) if keeps_integers and array.shape == (0,) else array
+    return array.astype(int) if keeps_integers and array.size == 0 else array
 
 
 def _check_items(name: str, value: Any) -> None:

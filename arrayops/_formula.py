@@ -55,6 +55,11 @@ class Math(Protocol):
         """Another op's value, which autodiff will differentiate by that op's own rule."""
 
 
+def row_total(xp: Math, terms: Array) -> tuple[Array]:
+    """The formula of a job that only sums."""
+    return (xp.row_sum(terms),)
+
+
 class Numbers(tuple[float, ...]):
     """Coefficients that the host worked out from an option. They are operands, as a float is."""
 

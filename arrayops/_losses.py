@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from arrayops._adapter import Adapter, reshape
-from arrayops._formula import Engine, Formula, Job, Math, Numbers, Result
+from arrayops._formula import Engine, Formula, Job, Math, Numbers, Result, row_total
 from arrayops._op import Frame, Op
 from arrayops._options import axes
 from arrayops._registry import adapter_for
@@ -97,8 +97,8 @@ class ClassLoss(Loss, Rowwise):
             raise ValueError(f"axis {given} names {len(row)} axes of the logits; labels need one")
         if own != (rows if has_labels else shape):
             raise ValueError(
-                f"target has {'integers' if has_labels else 'floats'} of shape {own}; pass integer "
-                f"labels of shape {rows}, or floating-point probabilities of shape {shape}"
+                f"target has shape {own} and holds {'' if has_labels else 'no '}integers; pass "
+                f"integer labels of shape {rows}, or floating-point probabilities of shape {shape}"
             )
         others = arguments | {"target": None}
         Rowwise.check(self, others, dtype)
@@ -130,7 +130,7 @@ class ClassLoss(Loss, Rowwise):
             return None
         result = Result(site.frame.value_shape, site.working_dtype)
         (weights,) = site.run(self.label_weight, {}, (result,))
-        return _run(site, _sum, {"terms": weights}, site.working_dtype)
+        return _run(site, row_total, {"terms": weights}, site.working_dtype)
 
     def _rule_operands(self, site: Site, divisor: Array | None, wrt: Sequence[str]) -> Arguments:
         if divisor is None or "weight" not in wrt:
@@ -189,7 +189,7 @@ def _reduced_axes(site: Site) -> tuple[int, ...]:
 
 def _reduce(site: Site, terms: Array, divisor: Array | None, dtype: str) -> Array:
     if site.arguments["reduction"] == "sum":
-        return _run(site, _sum, {"terms": terms}, dtype)
+        return _run(site, row_total, {"terms": terms}, dtype)
     return _run(site, _mean, {"terms": terms, "divisor": divisor}, dtype)
 
 
@@ -199,10 +199,6 @@ def _run(site: Site, formula: Formula, operands: Arguments, dtype: str) -> Array
     arrays = {name: array for name, array in operands.items() if array is not None}
     result = Result(collapsed(shape, row), dtype)
     return site.submit(Job(formula, arrays, {}, {}, shape, row, site.working_dtype, (result,)))[0]
-
-
-def _sum(xp: Math, terms: Array) -> tuple[Array]:
-    return (xp.row_sum(terms),)
 
 
 def _per_term(xp: Math, total: Array, divisor: Array | None = None) -> tuple[Array]:

@@ -32,7 +32,7 @@ class Matmul(Op):
 
     def delivered_shape(self, arguments: Arguments) -> Shape | None:
         *batch, n, m = self.frame(arguments).result_shape
-        return (*batch, *[n][: arguments["a"].ndim - 1], *[m][: arguments["b"].ndim - 1])
+        return (*batch, *(size for name, size in (("a", n), ("b", m)) if arguments[name].ndim > 1))
 
     def align(self, arguments: Arguments) -> dict[str, Shape]:
         a, b = self.shapes_in(arguments).values()

@@ -1,6 +1,5 @@
 """Checks of the arguments that are not arrays. Each returns the argument's plain form."""
 
-import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,12 +41,15 @@ def positive(name: str, value: Any, dtype: str) -> float:
     return result
 
 
+def positive_or_zero(name: str, value: Any, dtype: str) -> float:
+    return 0.0 if number(name, value) == 0 else positive(f"{name}, unless 0,", value, dtype)
+
+
 def between(least: float, most: float) -> Check:
     def check(name: str, value: Any, dtype: str) -> float:
         result = finite(name, value, dtype)
         if not least <= result <= most:
-            remedy = f"{least:g} or more" if most == math.inf else f"{least:g} to {most:g}"
-            raise ValueError(f"{name} is {result}; pass {remedy}")
+            raise ValueError(f"{name} is {result}; pass {least:g} to {most:g}")
         return result
 
     return check

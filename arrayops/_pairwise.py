@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from arrayops._op import Frame, Op
-from arrayops._options import positive
+from arrayops._options import positive, positive_or_zero
 from arrayops._shapes import broadcast, collapsed, fits_in, padded
 from arrayops._types import Arguments, Shape
 
@@ -76,8 +76,8 @@ def _check_scales(length_scale: object, inverse: object, dtype: str) -> None:
         raise ValueError("both length_scale and inverse_length_scale are given; pass only one")
     if isinstance(length_scale, float) and length_scale != math.inf:
         positive("length_scale", length_scale, dtype)
-    if isinstance(inverse, float) and inverse != 0:
-        positive("inverse_length_scale, unless 0,", inverse, dtype)
+    if isinstance(inverse, float):
+        positive_or_zero("inverse_length_scale", inverse, dtype)
 
 
 def _check_features(shapes: dict[str, Shape], feature_ndims: int) -> None:

@@ -73,8 +73,14 @@ REFUSALS = [
     (ValueError, "label 4294967296", ao.cross_entropy, [X, np.array([0, 2**32])], {}),
     (ValueError, "label 156", ao.cross_entropy, [X, np.uint8([0, 156])], {"ignore_index": -100}),
     (ValueError, "label 1844", ao.cross_entropy, [X, ~np.uint64([0, 0])], {"ignore_index": -1}),
-    (ValueError, r"floats of shape \(2,\); pass integer", ao.cross_entropy, [X, [0.0, 1.0]], {}),
-    (ValueError, r"integers of shape \(2, 3\)", ao.cross_entropy, [X, X.astype(int)], {}),
+    (
+        ValueError,
+        r"shape \(2,\) and holds no integers; pass",
+        ao.cross_entropy,
+        [X, [0.0, 1.0]],
+        {},
+    ),
+    (ValueError, r"\(2, 3\) and holds integers", ao.cross_entropy, [X, X.astype(int)], {}),
     (ValueError, "labels need one", ao.cross_entropy, [X, 0], {"axis": None}),
     (
         ValueError,
@@ -98,8 +104,9 @@ REFUSALS = [
     (ValueError, "do not broadcast", ao.kl_div_with_logits, [X, X.T], {}),
     (ValueError, r"bias has shape \(2, 3\)", ao.layer_norm, [X, None, X], {}),
     (ValueError, r"weight has shape \(3,\).*\(2,\)", ao.rms_norm, [X, X[0]], {"axis": 0}),
-    (ValueError, "eps is -1.0; pass 0 or more", ao.layer_norm, [X], {"eps": -1}),
-    (ValueError, "eps is inf", ao.rms_norm, [X], {"eps": np.inf}),
+    (ValueError, "eps, unless 0, is -1.0; pass a pos", ao.layer_norm, [X], {"eps": -1}),
+    (ValueError, "eps.* is 1e-44.*float32", ao.layer_norm, [X32], {"eps": 1e-44}),
+    (ValueError, "eps.* is inf", ao.rms_norm, [X], {"eps": np.inf}),
     (TypeError, "out has dtype float32", ao.selu, [X], {"out": X32}),
     (ValueError, "out has shape", ao.selu, [X[0]], {"out": X}),
     (ValueError, "out cannot be written", ao.softmax, [X], {"out": read_only(X)}),
@@ -200,7 +207,7 @@ def test_labels_have_no_derivative():
 
 def test_labels_may_be_a_number_or_an_empty_list(library):
     assert library.read(ao.cross_entropy(library.array([0, -200]), 1)) == 200
-    assert library.read(ao.cross_entropy(library.array(np.zeros((0, 3))), [])) == 0
+    assert library.read(ao.cross_entropy(library.array(np.zeros((2, 0, 3))), [[], []])) == 0
 
 
 def test_a_list_may_hold_plain_arrays_but_not_masked_ones():

@@ -165,6 +165,14 @@ def test_a_label_out_of_range_gives_nan_where_it_cannot_be_seen():
         assert torch.autograd.grad(values.sum(), x)[0].isnan().all(1).equal(values.isnan())
 
 
+def test_a_nan_that_comes_later_leaves_a_running_sums_hessian_alone():
+    x = torch.tensor([0, 1, torch.nan, 2])
+    for outer in (jacfwd, jacrev):
+        for inner in (jacfwd, jacrev):
+            got = outer(inner(lambda x: ao.logcumsumexp(x)[1]))(x)
+            assert_close(got[:2, :2], hessian(ao.logsumexp)(x[:2]))
+
+
 def test_the_formula_of_logcumsumexp_has_the_right_gradient_at_ties():
     x = torch.tensor([1.0, 1, 0, 1, 1], requires_grad=True)
     wanted = value_and_gradients(ao.logcumsumexp, [x])

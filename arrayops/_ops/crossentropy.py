@@ -8,6 +8,7 @@ from arrayops._formula import Math, Numbers
 from arrayops._losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
 from arrayops._op import Bounds, Op, public
 from arrayops._ops.guards import (
+    any_unless_nan,
     lifted_exp,
     masked,
     masked_partials,
@@ -73,7 +74,8 @@ def _classes(
     if keep is not None:  # a masked class counts only if the target is on it
         counts = keep | (share > 0.0)
         share = xp.where(counts, share, 0.0)
-        weight = None if weight is None else xp.where(counts, weight, 0.0)
+        if weight is not None:  # and with labels, only the weights in use count
+            weight = xp.where(share != 0.0 if has_labels else counts, weight, 0.0)
     return _Classes(keep, share, weight, share if weight is None else weighted(xp, share, weight))
 
 
@@ -89,8 +91,7 @@ def _cross_entropy_partials(
 ) -> dict[str, tuple[Array, Array]]:
     keep, share, weight, mass = _classes(xp, **operands)
     p, dropped = xp.apply(SOFTMAX, x=logits, where=keep), is_dropped(xp, logits, keep)
-    is_infinite = xp.row_sum(xp.where(dropped, xp.abs(mass), 0.0 * p)) > 0.0  # and is not NaN
-    is_off = dropped | is_infinite
+    is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)  # an infinite loss
     partials = {"logits": -less_share_of_sum(xp, p, xp.where(dropped, 0.0, mass))}
     if weight is not None or not operands["has_labels"]:
         surprise = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))

@@ -5,7 +5,7 @@ import math
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, public
-from arrayops._ops.guards import masked_partials, weighted
+from arrayops._ops.guards import any_unless_nan, masked_partials, weighted
 from arrayops._ops.softmax import (
     SOFTMAX,
     centred,
@@ -24,7 +24,7 @@ def _unless_absent(xp: Math, half: Array) -> Array:
     return xp.where(half == -math.inf, 0.0, half)
 
 
-def _unless_dropped(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
+def _where_live(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
     return xp.where(is_dropped(xp, x, where), 0.0, v)
 
 
@@ -33,8 +33,8 @@ _HALF_GAPS = Rowwise(
     masks=("where",),
     value=lambda xp, x, where: _unless_absent(xp, half_below_peak(xp, x, where)),
     rule=Products(
-        vjp=lambda xp, grad, **operands: {"x": 0.5 * _unless_dropped(xp, grad, **operands)},
-        jvp=lambda xp, tangents, **operands: 0.5 * _unless_dropped(xp, tangents["x"], **operands),
+        vjp=lambda xp, grad, **operands: {"x": 0.5 * _where_live(xp, grad, **operands)},
+        jvp=lambda xp, tangents, **operands: 0.5 * _where_live(xp, tangents["x"], **operands),
     ),
 )
 """(x - peak) / 2 with the peak held constant, for uses to which a shift makes no difference.
@@ -88,9 +88,9 @@ def entropy_with_logits(logits: Array, /, axis: Axis = -1, *, where: Array | Non
 # kl_div_with_logits
 
 
-def _misses(xp: Math, p_half: Array, q_half: Array) -> Array:
-    """1 where p is not 0 and q is, and otherwise 0."""
-    return xp.where((p_half > -math.inf) & (q_half == -math.inf), 1.0, 0.0)
+def _misses(p_half: Array, q_half: Array) -> Array:
+    """Where p is not 0 and q is."""
+    return (p_half > -math.inf) & (q_half == -math.inf)
 
 
 def _kl_div(xp: Math, p_logits: Array, q_logits: Array, where: Array | None) -> Array:
@@ -105,7 +105,7 @@ def _kl_div(xp: Math, p_logits: Array, q_logits: Array, where: Array | None) -> 
     mean_gap = 2.0 * xp.row_sum(gaps * (1.0 / (1.0 + excess)) * root * other_root)
     value = mean_gap + (log_sum_below_peak(xp, xp.nonpositive(2.0 * q_half)) - xp.log1p(excess))
     value = value * xp.where(xp.row_max(p_half) == -math.inf, 0.0, 1.0)
-    is_infinite = xp.row_sum(_misses(xp, p_half, q_half)) > 0.0
+    is_infinite = xp.row_max(xp.where(_misses(p_half, q_half), 1.0, 0.0)) > 0.0
     return xp.where(value < 0.0, 0.0, value) + xp.where(is_infinite, math.inf, 0.0)
 
 
@@ -115,8 +115,8 @@ def _kl_div_partials(
     both = p_logits, q_logits = xp.spread(p_logits), xp.spread(q_logits)
     p, q = (xp.apply(SOFTMAX, x=x, where=where) for x in both)
     p_gaps, q_gaps = (xp.apply(_HALF_GAPS, x=x, where=where) for x in both)
-    misses = _misses(xp, *(half_below_peak(xp, x, where) for x in both))
-    is_infinite = xp.row_sum(misses + 0.0 * (p + q)) > 0.0  # and is not NaN
+    misses = _misses(*(half_below_peak(xp, x, where) for x in both))
+    is_infinite = any_unless_nan(xp, misses, p + q)
     p_off, q_off = (is_dropped(xp, x, where) | is_infinite for x in both)
     return {
         "p_logits": (2.0 * weighted(xp, p, centred(xp, p, p_gaps - q_gaps)), p_off),

@@ -38,6 +38,11 @@ def nan_or_zero(xp: Math, x: Array) -> Array:
     return nan * nan
 
 
+def any_unless_nan(xp: Math, is_so: Array, witness: Array) -> Array:
+    """Whether any entry of the row is so, and none of `witness`, which is bounded, is NaN."""
+    return xp.row_sum(xp.where(is_so, 1.0, 0.0) + 0.0 * witness) > 0.0
+
+
 def masked(xp: Math, x: Array, keep: Array | None, fill: float) -> Array:
     return x if keep is None else xp.where(keep, x, fill)
 

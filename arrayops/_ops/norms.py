@@ -9,7 +9,7 @@ from arrayops._formula import Math
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import nan_or_zero
 from arrayops._ops.standardise import STANDARDISED, Size, huge_product, scaled, standardised_product
-from arrayops._options import between, flag
+from arrayops._options import flag, positive_or_zero
 from arrayops._rowwise import Rowwise
 from arrayops._rules import Huge, Partials, Products
 from arrayops._types import Array, Axis
@@ -156,7 +156,7 @@ def _affine(name: str, size: Size, parameters: tuple[str, ...], bounds: Bounds) 
         parameters=parameters,
         by_entry=parameters,
         optional=parameters,
-        options={"eps": between(0, math.inf)},
+        options={"eps": positive_or_zero},
         value=value,
         rule=Products(vjp, jvp),
         bounds=bounds,

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from arrayops._adapter import Adapter, reshape
-from arrayops._formula import Job, Math, Numbers, Result
+from arrayops._formula import Job, Numbers, Result, row_total
 from arrayops._hooks import Decline
 from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
@@ -123,10 +123,6 @@ def _inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def _row_sum(xp: Math, terms: Array) -> tuple[Array]:
-    return (xp.row_sum(terms),)
-
-
 def _sum_to_results(
     target: Target, adapter: Adapter, job: Job, partials: Sequence[Array]
 ) -> Sequence[Array] | Decline:
@@ -138,7 +134,7 @@ def _sum_to_results(
             results.append(partial)
             continue
         axes = tuple(axis for axis in range(-len(shape), 0) if result.shape[axis] == 1)
-        summing = Job(_row_sum, {"terms": partial}, {}, {}, shape, axes, job.dtype, (result,))
+        summing = Job(row_total, {"terms": partial}, {}, {}, shape, axes, job.dtype, (result,))
         summed = _run(target, adapter, summing)
         if isinstance(summed, Decline):
             return summed

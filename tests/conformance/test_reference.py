@@ -21,6 +21,7 @@ from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._catalogue import SUBJECTS
 from arrayops.conformance._formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from arrayops.conformance._judge import ulps
+from arrayops.conformance._reference import scans
 from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic, Multiprecision, floats
 from arrayops.conformance._reference.oracle import Oracle
 from arrayops.conformance._reference.terms import Terms
@@ -391,6 +392,16 @@ def test_a_periodic_row_stands_for_the_long_one():
     got, wanted = (answers(Oracle(formula, case), case) for case in (short, long))
     for what, terms in wanted.items():
         np.testing.assert_allclose(np.tile(got[what].value, 5), terms.value, rtol=1e-11)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_two_running_sums_agree(reverse):
+    x = 40 * seeded("scan").standard_normal((11, 2))
+    options = {"x": FLOAT32.round(np.where(x < -30, -inf, x)), "axis": 0, "reverse": reverse}
+    case = Case("scan", FLOAT32, options, order=1)
+    got, wanted = (answers(Oracle(f, case), case) for f in (scans.by_doubling, scans.by_prefixes))
+    for what, terms in wanted.items():
+        assert_agree(got[what], terms, what)
 
 
 # Rounding

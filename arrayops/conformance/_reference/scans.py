@@ -1,4 +1,4 @@
-"""logcumsumexp, with each sum taken relative to the running maximum."""
+"""logcumsumexp."""
 
 from collections.abc import Callable
 
@@ -7,12 +7,32 @@ import numpy as np
 from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.autodiff import Node, reciprocal
+from arrayops.conformance._reference.rows import Rows
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
+
+_SHORT = 17
 
 
 def logcumsumexp(x: Node, axis: int = -1, reverse: bool = False) -> Node:
     if not x.shape:
         return x
+    if x.shape[axis] <= _SHORT:
+        return by_prefixes(x, axis, reverse)
+    return by_doubling(x, axis, reverse)
+
+
+def by_prefixes(x: Node, axis: int, reverse: bool) -> Node:
+    """One logsumexp for each result: n² terms, of which none cancel needlessly."""
+    rows = _reordered(x, lambda a: np.swapaxes(a, axis, -1))
+    size = x.shape[axis]
+    kept = np.tri(size, dtype=bool)
+    square = rows.reshape((*rows.shape[:-1], 1, size)).broadcast_to((*rows.shape, size))
+    sums = Rows(square, -1, kept.T if reverse else kept).log_sum().reshape(rows.shape)
+    return _reordered(sums, lambda a: np.swapaxes(a, axis, -1))
+
+
+def by_doubling(x: Node, axis: int, reverse: bool) -> Node:
+    """For long rows. Its second derivatives would be judged by terms of p and p²."""
 
     def turned(node: Node) -> Node:
         return _reordered(node, np.flip) if reverse else node

@@ -29,6 +29,9 @@ def _cross_entropy(edge: MakeEdge, format: Format) -> Iterator[Edge]:
         cotangent=[nan, 2],
         gradients={"logits": [[0, 0], [1, -1]]},
     )
+    unused = labelled([[2, 2], [1, 2]], [0, 1], ignore_index=1, weight=[3, nan])
+    pulls = {"logits": [[-0.5, 0.5], [0, 0]]}
+    yield edge("the weight of an ignored class", unused, value=LOG2, gradients=pulls)
     for name, arguments in {
         "a label on -inf": labelled([1, -inf, 2], 1),
         "a label on a masked class": labelled([1, nan, 2], 1, where=[True, False, True]) | smooth,
