@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import pluggy
 
 from arrayops import _hooks
 from arrayops._adapter import Adapter
+from arrayops._capabilities import Capabilities, check_capabilities, undeclared
 from arrayops._hooks import Decline, Implementation, Request
 
 PORTABLE = "portable"
@@ -45,11 +47,14 @@ class Backend:
         self.priority = getattr(plugin, "priority", 0) if priority is None else priority
         if not isinstance(self.priority, int | float) or self.priority != self.priority:
             raise TypeError(f"backend {name!r} has priority {self.priority!r}; give a number")
+        declared = getattr(plugin, "capabilities", Capabilities())
+        self.capabilities = check_capabilities(name, declared, _op_names())
+        self.adapts = bool(manager.hook.arrayops_adapter.get_hookimpls())
         self.implements = bool(manager.hook.arrayops_implementation.get_hookimpls())
         self._hooks = manager.hook
         self._has_warned = False
         disabled = os.environ.get("ARRAYOPS_DISABLE", "").split(",")
-        self._is_disabled = name in map(str.strip, disabled)
+        self.is_disabled = name in map(str.strip, disabled)
 
     def adapter(self, array_type: type) -> Adapter | None:
         try:
@@ -62,8 +67,10 @@ class Backend:
             return None
 
     def implementation(self, request: Request) -> Implementation | Decline:
-        if self._is_disabled:
+        if self.is_disabled:
             return Decline("turned off by ARRAYOPS_DISABLE")
+        if refusal := undeclared(self.capabilities, request.op, request.dtypes[0]):
+            return refusal
         try:
             answer: object = self._hooks.arrayops_implementation(request=request)
             if answer is None:
@@ -78,7 +85,13 @@ class Backend:
     def _report(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
-            _warn_broken(self.name, error)
+            _warn_broken(self.name, repr(error))
+
+
+def _op_names() -> Collection[str]:
+    from arrayops._op import OPS  # which imports this module
+
+    return OPS
 
 
 def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:
@@ -93,14 +106,16 @@ def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:
             )
 
 
-def _warn_broken(name: str, error: Exception) -> None:
-    message = f"arrayops backend {name!r} is broken and was passed over: {error!r}"
+def _warn_broken(name: str, cause: str) -> None:
+    message = f"arrayops backend {name!r} is broken and was passed over: {cause}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 # Readers take the tuple as it is; writers replace it under the lock.
 _backends: tuple[Backend, ...] | None = None
 _is_loading = False
+broken: list[tuple[str, str]] = []
+"""The entry points that failed to load, and why."""
 _lock = threading.RLock()
 _preferred: ContextVar[tuple[str, ...]] = ContextVar("arrayops.use", default=())
 
@@ -124,7 +139,7 @@ def _publish(backends: list[Backend]) -> None:
     offer.cache_clear()
 
 
-def _registered() -> tuple[Backend, ...]:
+def registered() -> tuple[Backend, ...]:
     if _backends is None or _is_loading:
         with _lock:
             if _backends is None:
@@ -143,7 +158,7 @@ def _load_entry_points() -> None:
             "arrayops cannot find the entry points of its built-in backends; install it with pip "
             "(the distribution is stable-arrayops) in place of adding its folder to the path"
         )
-    failures = []
+    broken.clear()
     _is_loading, _backends = True, ()
     try:
         # Ours come first: a plugin may call an op or register a backend while it is imported.
@@ -151,13 +166,13 @@ def _load_entry_points() -> None:
             try:
                 register_backend(entry.load(), name=entry.name)
             except Exception as error:
-                failures.append((entry.name, error))
+                broken.append((entry.name, repr(error)))
     except BaseException:
         _backends = None
         raise
     finally:
         _is_loading = False
-    for failure in failures:
+    for failure in broken:
         _warn_broken(*failure)
 
 
@@ -173,7 +188,7 @@ def register_backend(plugin: object, *, name: str, priority: float | None = None
     with _lock:
         if name in backends():
             raise ValueError(f"register_backend: the name {name!r} is taken; choose another")
-        _publish([*_registered(), backend])
+        _publish([*registered(), backend])
 
 
 def unregister_backend(name: str) -> None:
@@ -181,12 +196,12 @@ def unregister_backend(name: str) -> None:
     with _lock:
         if name not in backends():
             raise ValueError(f"unregister_backend: no backend is named {name!r}; see {backends()}")
-        _publish([backend for backend in _registered() if backend.name != name])
+        _publish([backend for backend in registered() if backend.name != name])
 
 
 def backends() -> tuple[str, ...]:
     """The names of all backends, highest priority first."""
-    return tuple(backend.name for backend in _registered())
+    return tuple(backend.name for backend in registered())
 
 
 def use(name: str) -> AbstractContextManager[None]:
@@ -194,7 +209,7 @@ def use(name: str) -> AbstractContextManager[None]:
 
     Calls that it declines go on to the others.
     """
-    names = [backend.name for backend in _registered() if backend.implements]
+    names = [backend.name for backend in registered() if backend.implements]
     if name not in names:
         raise ValueError(f"use: no implementation is named {name!r}; choose from {names}")
     return _Preference(name)
@@ -215,7 +230,7 @@ class _Preference:
 
 def candidates() -> list[Backend]:
     """The backends to ask for an implementation here and now, in order."""
-    ordered = [backend for backend in _registered() if backend.implements]
+    ordered = [backend for backend in registered() if backend.implements]
     for name in _preferred.get():
         ordered.sort(key=lambda backend: backend.name != name)
     return ordered
@@ -226,7 +241,7 @@ offer = lru_cache(maxsize=4096)(Backend.implementation)
 
 @lru_cache(maxsize=256)
 def _adapter_for_type(array_type: type) -> Adapter | None:
-    for backend in _registered():
+    for backend in registered():
         if adapter := backend.adapter(array_type):
             return adapter
     return None

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops.plugin import Adapter, Request
+from arrayops.plugin import Adapter, Capabilities, KnownFailure, Request
 
 X = np.array([0.0, 1.0], np.float32)
 
@@ -250,6 +250,38 @@ def test_a_faulty_registration_is_refused(error, message, plugin, options):
     with pytest.raises(error, match=message):
         ao.register_backend(plugin, **{"name": "mine", **options})
     assert ao.backends() == before
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "capabilities"),
+    [
+        (ValueError, "unknown op 'softpuls'; choose from", Capabilities(ops=["softpuls"])),
+        (ValueError, "unknown dtype 'half'", Capabilities(dtypes=["half"])),
+        (
+            ValueError,
+            "op 'relu'",
+            Capabilities(known_failures=[KnownFailure(op="relu", reason="")]),
+        ),
+        (TypeError, "ops 'softplus'; give a list", Capabilities(ops="softplus")),
+        (TypeError, "list KnownFailures", Capabilities(known_failures=["softplus"])),
+        (TypeError, "arrayops.plugin.Capabilities", {"ops": []}),
+    ],
+)
+def test_a_faulty_declaration_is_refused(error, message, capabilities):
+    plugin = Constant(7)
+    plugin.capabilities = capabilities
+    with pytest.raises(error, match=f"backend 'mine' .*{message}"):
+        ao.register_backend(plugin, name="mine")
+    assert "mine" not in ao.backends()
+
+
+def test_a_backend_is_asked_only_about_what_it_declares(register):
+    plugin = Constant(7)
+    plugin.capabilities = Capabilities(ops=["softplus"], dtypes=["float32"])
+    register(plugin, "seven")
+    assert "not seven: it does not declare float64" in str(ao.explain(ao.softplus, 1.0))
+    assert "not seven: it does not declare selu" in str(ao.explain(ao.selu, X))
+    assert (ao.softplus(X)[0], len(plugin.requests)) == (7, 1)
 
 
 def test_unknown_names_are_refused():

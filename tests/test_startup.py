@@ -1,5 +1,8 @@
 """What happens once in a process: imports, entry points and the environment."""
 
+import re
+
+import numpy as np
 import pytest
 
 
@@ -90,3 +93,23 @@ def test_threads_may_race_to_make_the_first_call(python):
             print({float(y.mean()) for y in pool.map(ao.sigmoid, np.zeros((8, 2**18)))})
     """)
     assert printed == "{0.5}"
+
+
+def test_info_lists_each_backend_or_why_it_is_unavailable(python, tmp_path):
+    install(tmp_path, "broken", "import no_such_module")
+    source = """
+        import runpy, sys
+        sys.modules["torch"] = sys.modules["cuda"] = None
+        sys.argv[1:] = ["info"]
+        runpy.run_module("arrayops", run_name="__main__")
+    """
+    printed = python(source, PYTHONPATH=tmp_path, ARRAYOPS_DISABLE="fused-cpu")
+    for row in [
+        rf"numpy +adapter +0 +NumPy {np.__version__} on cpu$",
+        r"torch +adapter +0 +unavailable: .*torch",
+        r"fused-cpu +ops +-50 +unavailable: turned off by ARRAYOPS_DISABLE",
+        r"fused-cuda +ops +-50 +unavailable: it needs the extra `cuda`",
+        r"portable +ops +-100 +available",
+        r"broken +- +- +unavailable: it failed to load .*no_such_module",
+    ]:
+        assert re.search(f"^{row}", printed, re.MULTILINE), printed

@@ -21,6 +21,7 @@ from arrayops.conformance._inputs.rows import MeanRows, Rows, RowsBackward, Scan
 from arrayops.conformance._reference import binary, elementwise, losses, norms, pairs, rows, scans
 from arrayops.conformance._reference.elementwise import backward, forward
 from arrayops.conformance._reference.oracle import Formula
+from arrayops.conformance._stranger import Stranger
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Subject:
     function: Callable[..., Any]
     formula: Formula
     inputs: Family
+    stranger: Stranger | None = None
+    """Someone's own function, which is called in its place."""
 
     @property
     def name(self) -> str:
@@ -52,6 +55,8 @@ class Subject:
 
     @cached_property
     def takes_out(self) -> bool:
+        if self.stranger and not self.stranger.name_for("out"):
+            return False
         return "out" in inspect.signature(self.function).parameters
 
 

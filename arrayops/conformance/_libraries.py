@@ -53,6 +53,12 @@ class Library:
     def read(self, array: Native) -> Array:
         return np.from_dlpack(array)
 
+    def source(self, entries: str, dtype: str) -> str:
+        """The Python expression for an array, given that for its entries."""
+        name = self.xp.__name__
+        owner = "ml_dtypes" if dtype == "bfloat16" else name
+        return f"{name}.asarray({entries}, dtype={owner}.{dtype})"
+
     def result_type(self, ndim: int) -> type:
         return type(self.wrap(np.zeros(1)))
 
@@ -99,6 +105,9 @@ class Torch(Library):
         if array.dtype == self.xp.bfloat16:
             return self.read(array.view(self.xp.int16)).view(BFLOAT16.dtype)
         return np.asarray(array.numpy(force=True))
+
+    def source(self, entries: str, dtype: str) -> str:
+        return f"torch.tensor({entries}, dtype=torch.{dtype})"
 
     def memory_of(self, array: Native) -> object:
         return array.untyped_storage()
@@ -155,6 +164,9 @@ class TorchCuda(Torch):
         span, _ = _span(values)
         flat = tensor.as_strided((span.size // values.itemsize,), (1,)).cuda()
         return flat.as_strided(tensor.shape, tensor.stride()).detach()
+
+    def source(self, entries: str, dtype: str) -> str:
+        return f"{super().source(entries, dtype)}.cuda()"
 
     def shares_memory(self, first: Native, second: Native) -> bool:
         def stand_in(x: Native) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from arrayops.conformance._runner import Target, Task, plan
+from arrayops.conformance._plan import Selection, Target, Task, plan
 from arrayops.conformance._worst import table
 
 _SUITE = Path(__file__).with_name("_suite.py")
@@ -21,16 +21,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="LIBRARY[:IMPLEMENTATION]",
         help="what to check, such as torch:fused-cpu; repeatable (default: numpy)",
     )
+    for name in ("op", "dtype", "check"):
+        group.addoption(
+            f"--{name}", action="append", default=[], help=f"only this {name}; repeatable"
+        )
     group.addoption("--full", action="store_true", help="denser sweeps and rows of 2^24")
     group.addoption("--errors", action="store_true", help="end with each op's worst errors")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     targets = map(Target.parse, config.getoption("backend") or ["numpy"])
+    selection = Selection(*map(config.getoption, ("op", "dtype", "check", "full")))
     try:
-        tasks = [task for target in targets for task in plan(target, config.getoption("full"))]
+        tasks = [task for target in targets for task in plan(target, selection)]
     except (ImportError, ValueError) as error:
-        raise pytest.UsageError(f"--backend: {error}") from error
+        raise pytest.UsageError(f"arrayops: {error}") from error
     config.stash[_TASKS] = tasks
 
 
@@ -46,7 +51,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_sessionfinish(session: pytest.Session) -> None:
     """A run that checked nothing is no pass."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if reporter and reporter.getreports("skipped") and not reporter.getreports("passed"):
+    if (
+        reporter
+        and not reporter.getreports("passed")
+        and (reporter.getreports("skipped") or reporter.getreports("xfailed"))
+    ):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
@@ -54,7 +63,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     def recorded(wanted: str) -> list[Any]:
         return [
             value
-            for outcome in ("passed", "failed")
+            for outcome in ("passed", "failed", "xfailed")
             for report in terminalreporter.getreports(outcome)
             for name, value in report.user_properties
             if name == wanted

@@ -1,75 +1,19 @@
 """Runs a check on an op and dtype, and says which implementation answered."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-import arrayops as ao
-from arrayops._call import watching
-from arrayops._registry import PORTABLE
-from arrayops.conformance._case import Case
-from arrayops.conformance._catalogue import SUBJECTS, Subject
-from arrayops.conformance._checks import accuracy, edges, leaks, mutation, second_order
-from arrayops.conformance._formats import FORMATS, Format
-from arrayops.conformance._inputs import dtypes, layouts
-from arrayops.conformance._inputs.edges import edges_of
-from arrayops.conformance._libraries import Library, load_library
+from arrayops._call import Verdict, watching
+from arrayops._capabilities import undeclared
+from arrayops.conformance._paste import lines_to_paste
+from arrayops.conformance._plan import CHECKS, Task
+from arrayops.conformance._stranger import Unsupported
 from arrayops.conformance._trial import Error, Failure, Trial
 
-
-@dataclass(frozen=True)
-class Target:
-    """What is under test, written ``LIBRARY[:IMPLEMENTATION]``."""
-
-    library_name: str
-    implementation: str | None = None
-    """None takes whichever the dispatcher chooses."""
-
-    @classmethod
-    def parse(cls, text: str) -> "Target":
-        library, _, implementation = text.partition(":")
-        if (library, implementation) == ("torch", "fused-cuda"):
-            library = "torch.cuda"
-        return cls(library, implementation or None)
-
-    @cached_property
-    def library(self) -> Library:
-        return load_library(self.library_name)
-
-    def preferred(self) -> AbstractContextManager[object]:
-        return nullcontext() if self.implementation is None else ao.use(self.implementation)
-
-    def __str__(self) -> str:
-        return ":".join(filter(None, [self.library_name, self.implementation]))
-
-
-@dataclass(frozen=True)
-class Task:
-    target: Target
-    check: str
-    op: str
-    dtype: str
-    full: bool = False
-
-    @property
-    def library(self) -> Library:
-        return self.target.library
-
-    @property
-    def subject(self) -> Subject:
-        return SUBJECTS[self.op]
-
-    @property
-    def format(self) -> Format:
-        return FORMATS[self.dtype]
-
-    def __str__(self) -> str:
-        return f"{self.target}-{self.op}-{self.dtype}-{self.check}"
+Status = Literal["passed", "failed", "skipped", "known failure", "unexpected pass"]
 
 
 @dataclass
@@ -82,107 +26,96 @@ class Result:
     failures: list[str] = field(default_factory=list)
     errors: list[Error] = field(default_factory=list)
     skip_reason: str = ""
+    known_failure: str | None = None
 
     @property
-    def status(self) -> Literal["passed", "failed", "skipped"]:
-        return "failed" if self.failures else "passed" if self.checked else "skipped"
+    def status(self) -> Status:
+        if not self.checked:
+            return "skipped"
+        if self.known_failure is not None:
+            return "known failure" if self.failures else "unexpected pass"
+        return "failed" if self.failures else "passed"
 
+    @property
+    def is_bad(self) -> bool:
+        return self.status in ("failed", "unexpected pass")
 
-@dataclass(frozen=True)
-class Check:
-    examine: Callable[[Trial], None]
-    cases: Callable[[Task], Iterable[Case]]
-    applies: Callable[[Task], bool] = lambda task: True
-
-
-def _hard_cases(order: int) -> Callable[[Task], Iterable[Case]]:
-    return lambda task: (
-        case
-        for case in task.subject.inputs.hard_cases(task.format, task.full)
-        if case.order >= order
-    )
-
-
-def _samples(task: Task) -> Iterable[Case]:
-    return task.subject.inputs.samples(task.format)
-
-
-CHECKS = {
-    "values": Check(accuracy.values, _hard_cases(0)),
-    "gradients": Check(accuracy.gradients, _hard_cases(1)),
-    "second_order": Check(
-        second_order.second_order,
-        _hard_cases(2),
-        # Second derivatives come from the portable formula, whoever gives the first.
-        applies=lambda task: (
-            task.library.autodiff is not None
-            and not task.format.is_half
-            and task.target.implementation in (None, PORTABLE)
-        ),
-    ),
-    "half_precision": Check(
-        accuracy.values_and_gradients,
-        lambda task: task.subject.inputs.exhaustive_cases(task.format),
-        applies=lambda task: task.format.is_half,
-    ),
-    "mutation": Check(
-        mutation.mutation,
-        lambda task: [*_samples(task), layouts.sliced_case(task.subject, task.format)],
-    ),
-    "leaks": Check(leaks.leaks, _samples),
-    "edges": Check(edges.edges, lambda task: edges_of(task.op, task.format)),
-    "dtypes": Check(
-        accuracy.each_direction,
-        lambda task: dtypes.cases(task.library, task.subject, task.format),
-    ),
-    "layouts": Check(
-        accuracy.each_direction, lambda task: layouts.cases(task.library, task.subject, task.format)
-    ),
-}
-
-
-def plan(target: Target, full: bool = False) -> Iterator[Task]:
-    """Every check of every op, in each dtype that the library has."""
-    with target.preferred():  # which refuses an unknown name, before any check runs
-        formats = target.library.formats
-    for op in SUBJECTS:
-        for format in formats:
-            tasks = (Task(target, check, op, format.name, full) for check in CHECKS)
-            yield from (task for task in tasks if CHECKS[task.check].applies(task))
+    def summary(self, shown: int = 5) -> str:
+        """What is to be said beyond the status, with the first few failures."""
+        ran = ", ".join(sorted(self.ran))
+        match self.status:
+            case "skipped":
+                return self.skip_reason
+            case "unexpected pass":
+                return f"it is declared to fail ({self.known_failure}), but passed; drop that"
+            case "passed":
+                return f"{ran}; {self.declined} cases were declined" if self.declined else ran
+        known = "" if self.known_failure is None else f", as declared: {self.known_failure}"
+        heading = f"{len(self.failures)} of {self.checked} cases failed ({ran}){known}"
+        return "\n\n".join([heading, *self.failures[:shown]])
 
 
 @np.errstate(all="ignore")  # references overflow on purpose; each call of an op turns errors on
 def run(task: Task) -> Result:
-    check, result, name = CHECKS[task.check], Result(), task.target.implementation
-    for case in check.cases(task):
+    result = Result(known_failure=task.known_failure, skip_reason="it has no case")
+    if refusal := _refusal(task):
+        result.skip_reason = refusal
+        return result
+    for case in CHECKS[task.check].cases(task):
         if task.library.flushes_subnormals:
             if case.has_subnormal_steps and case.format.working.name == "float32":
                 continue
             case = case.without_subnormals()
-        trial = Trial(task.library, task.subject, case, task.full)
-        with task.target.preferred(), watching() as log:
-            failure = _failure_of(check, trial)
-        answers = {(each.direction, each.backend) for each in log if each.refusal is None}
-        names = {backend for _, backend in answers}
-        # A failure counts whoever answered: a backend may do harm and then decline.
-        if failure is None and name is not None and name not in names:
-            refusals = [each.refusal for each in log if each.backend == name]
+        # Someone's own function answers for warnings in one check, so that they hide nothing else.
+        is_strict = task.function is None or task.check == "edges"
+        trial = Trial(task.library, task.subject, case, task.full, is_strict)
+        try:
+            with task.target.preferred(), watching() as log:
+                failure = _failure_of(task, trial)
+            # A failure counts whoever answered: a backend may do harm and then decline.
+            if failure is None:
+                _check_who_answered(task.target.implementation, log)
+        except Unsupported as error:
             result.declined += 1
-            result.skip_reason = f"{' and '.join(sorted(names))} ran instead of {name}"
-            result.skip_reason += f": {refusals[0]}" if refusals else ""
+            result.skip_reason = str(error)
             continue
         result.checked += 1
-        result.ran |= {f"{direction}: {backend}" for direction, backend in answers}
+        result.ran |= {f"{each.direction}: {each.backend}" for each in log if each.refusal is None}
+        if task.subject.stranger:
+            result.ran.add(f"function: {task.subject.stranger.name}")
         result.errors += trial.errors
         result.failures += [failure] if failure else []
     return result
 
 
-def _failure_of(check: Check, trial: Trial) -> str | None:
+def _refusal(task: Task) -> str | None:
+    if decline := undeclared(task.target.capabilities, task.op, task.dtype):
+        return decline.reason.replace(task.op, "the op")  # so that a report counts them as one
+    if task.function is not None and task.check == "gradients" and not task.library.autodiff:
+        return f"{task.target.library_name} has no autodiff"
+    return None
+
+
+def _check_who_answered(name: str | None, log: list[Verdict]) -> None:
+    names = {each.backend for each in log if each.refusal is None}
+    if name is not None and name not in names:
+        refusals = [f": {each.refusal}" for each in log if each.backend == name]
+        raise Unsupported(
+            f"{' and '.join(sorted(names))} ran instead of {name}{''.join(refusals[:1])}"
+        )
+
+
+def _failure_of(task: Task, trial: Trial) -> str | None:
     try:
-        check.examine(trial)
+        CHECKS[task.check].examine(trial)
+    except Unsupported:
+        raise
     except Failure as failure:
-        return f"{trial.case.name}: {failure}"
-    except Exception:
+        return f"{trial.case.name}: {failure}{lines_to_paste(task, trial, failure)}"
+    except FloatingPointError as error:
+        return f"{trial.case.name}: a floating-point warning, {error}\n{trial.describe()}"
+    except Exception as error:
+        if task.function is not None and isinstance(error, NotImplementedError):
+            raise Unsupported(str(error).partition("\n")[0]) from None
         return f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
     return None

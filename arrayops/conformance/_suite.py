@@ -2,9 +2,8 @@
 
 import pytest
 
-from arrayops.conformance._runner import Task, run
-
-_FAILURES_SHOWN = 5
+from arrayops.conformance._plan import Task
+from arrayops.conformance._runner import run
 
 
 def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:
@@ -18,7 +17,10 @@ def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:
     # The table of edges states its answers without their allowances, so it measures nothing.
     if request.config.getoption("errors") and task.check != "edges":
         for error in result.errors:
-            request.node.user_properties.append(("error", (task.op, *error)))
-    if result.failures:
-        heading = f"{len(result.failures)} of {result.checked} cases failed on {ran}"
-        pytest.fail("\n\n".join([heading, *result.failures[:_FAILURES_SHOWN]]), pytrace=False)
+            request.node.user_properties.append(
+                ("error", (task.op, error.dtype, error.order, error.ulps))
+            )
+    if result.status == "known failure":
+        pytest.xfail(str(result.known_failure))
+    if result.is_bad:
+        pytest.fail(f"{task.target}: {result.summary()}", pytrace=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from arrayops._op import OPS
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import Subject
 from arrayops.conformance._formats import FLOAT32, FORMATS, Array, Format, is_float_array
+from arrayops.conformance._inputs.edges.edge import Edge
 from arrayops.conformance._judge import ulps
 from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._profile import matching_inputs, worst_by_bin
 from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.oracle import Oracle
 from arrayops.conformance._reference.terms import Terms
@@ -21,6 +23,10 @@ from arrayops.conformance._reference.terms import Terms
 
 class Failure(AssertionError):
     """The implementation broke the contract."""
+
+    def __init__(self, message: str, what: str = "", index: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.what, self.index = what, index
 
 
 class Error(NamedTuple):
@@ -30,13 +36,16 @@ class Error(NamedTuple):
     order: int
     ulps: float
     """Less any √d that its bound grows by."""
+    by_input: dict[int, float]
+    """The worst in each bin of the first argument, where entries can be matched with one."""
 
 
 class Call:
-    """A case's arguments as fresh arrays of the library. Floating-point warnings are errors."""
+    """A case's arguments as fresh arrays of the library. `is_strict` makes warnings errors."""
 
-    def __init__(self, library: Library, subject: Subject, case: Case) -> None:
-        self._subject, self._wrt = subject, case.wrt
+    def __init__(self, library: Library, subject: Subject, case: Case, is_strict: bool) -> None:
+        self._subject, self._wrt, self._autodiff = subject, case.wrt, library.autodiff
+        self._errstate = partial(np.errstate, all="raise" if is_strict else "ignore")
         self.arrays = {
             name: library.wrap(case.in_memory(value))
             for name, value in case.arguments.items()
@@ -46,34 +55,56 @@ class Call:
         self.primals = [self.arrays[name] for name in case.wrt]
 
     def results(self, **replaced: Any) -> Natives:
-        return _as_tuple(self._apply(self._subject.function, **replaced))
+        return _as_tuple(self._apply(self._subject.stranger or self._subject.function, **replaced))
 
     def function(self, *primals: Native) -> Natives:
         """The differentiable result as a function of `primals`, for native autodiff."""
         return self.results(**dict(zip(self._wrt, primals, strict=True)))[:1]
 
     def vjp(self) -> tuple[Natives, Callable[[Native], Natives]]:
+        if self._subject.stranger:  # which has only its library's derivatives
+            assert self._autodiff
+            return self._autodiff.record(self.function, self.primals)
         results, pullback = self._apply(ao.vjp, self._subject.function, wrt=self._wrt)
-        return _as_tuple(results), np.errstate(all="raise")(pullback)
+        return _as_tuple(results), self._errstate()(pullback)
 
     def jvp(self, name: str, tangent: Native) -> Native:
+        if self._subject.stranger:
+            return self.native_tangent(name, tangent)
+
         def jvp(*data: Native, **options: Any) -> Any:
             return ao.jvp(self._subject.function, data, (tangent,), wrt=(name,), **options)
 
         return _as_tuple(self._apply(jvp)[1])[0]
 
+    def native_tangent(self, name: str, tangent: Native) -> Native:
+        assert self._autodiff
+        primals = [self.arrays[name]]
+        return self._autodiff.forward(lambda x: self.results(**{name: x})[:1], primals, [tangent])[
+            0
+        ]
+
     def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
         options = self._arguments | replaced
         data = [options.pop(name) for name in self._subject.positional_names if name in options]
-        with np.errstate(all="raise"):
+        with self._errstate():
             return function(*leading, *data, **options)
 
 
 class Trial:
     """What a check is given. It keeps the errors that it measures."""
 
-    def __init__(self, library: Library, subject: Subject, case: Case, full: bool = False) -> None:
+    def __init__(
+        self,
+        library: Library,
+        subject: Subject,
+        case: Case,
+        full: bool = False,
+        is_strict: bool = True,
+    ) -> None:
         self.library, self.subject, self.case, self.full = library, subject, case, full
+        self.is_strict = is_strict
+        self.has_derivatives = subject.stranger is None or library.autodiff is not None
         self.errors: list[Error] = []
 
     @cached_property
@@ -81,7 +112,7 @@ class Trial:
         return Oracle(self.subject.formula, self.case)
 
     def call(self) -> Call:
-        return Call(self.library, self.subject, self.case)
+        return Call(self.library, self.subject, self.case, self.is_strict)
 
     def wrap(self, values: Array) -> Native:
         return self.library.wrap(self.case.in_memory(values))
@@ -107,22 +138,31 @@ class Trial:
         bound, growth, is_relative = self._bound(order, format)
         errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
+        inputs = matching_inputs(self.case, errors.shape[1:])
         if not is_relative:
-            self.errors.append(Error(format.name, order, max(float(errors[worst]) - growth, 0)))
+            excess = np.maximum(errors.max(0) - growth, 0)
+            by_input = {} if inputs is None else worst_by_bin(inputs, excess)
+            self.errors.append(Error(format.name, order, float(excess.max()), by_input))
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
             unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
+            extent = _extent(errors.max(0) > bound + growth, inputs)
             raise Failure(
                 f"{what} at {list(index)}: got {float(values[worst])!r}, "
                 f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} {unit} "
                 f"against a bound of {bound + growth:.4g}, in units of {of}"
-                f"{float(wanted.size[index]):.3g}\n{self.describe(index, values.shape[1:])}"
+                f"{float(wanted.size[index]):.3g}{extent}\n"
+                + self.describe(index, values.shape[1:], order),
+                what,
+                index,
             )
 
-    def describe(self, index: tuple[int, ...] = (), shape: tuple[int, ...] = ()) -> str:
+    def describe(
+        self, index: tuple[int, ...] = (), shape: tuple[int, ...] = (), order: int = 1
+    ) -> str:
         """The inputs. Of a large one with the result's ``shape``, the part at ``index``."""
         inputs = dict(self.case.arguments)
-        if self.case.order and "oracle" in vars(self):
+        if order and self.case.order and not isinstance(self.case, Edge) and "oracle" in vars(self):
             inputs["cotangent"] = self.oracle.cotangent
         return "\n".join(_show(name, value, index, shape) for name, value in inputs.items())
 
@@ -152,6 +192,15 @@ class Trial:
         split = [n for full, n in zip(full_shape, shape, strict=True) for n in (full // n, n)]
         tiles, across = floats(values).reshape(split), tuple(range(0, len(split), 2))
         return np.stack([tiles.min(across), tiles.max(across)])
+
+
+def _extent(is_wrong: Array, inputs: Array | None) -> str:
+    if is_wrong.sum() == 1:
+        return ""
+    text = f"\n  {is_wrong.sum()} of {is_wrong.size} entries fail"
+    if inputs is None or not (numbers := inputs[is_wrong & ~np.isnan(inputs)]).size:
+        return text
+    return f"{text}, for inputs from {numbers.min():.3g} to {numbers.max():.3g}"
 
 
 def _as_tuple(results: Any) -> tuple[Native, ...]:

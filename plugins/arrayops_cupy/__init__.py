@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer
+from arrayops.plugin import Adapter, Buffer, Capabilities
 from arrayops_numpy import NumPyDtypes
 
 
@@ -34,3 +34,12 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     if not issubclass(array_type, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return None
     return CuPyAdapter("cupy", import_module("array_api_compat.cupy"))
+
+
+def _describe() -> str:
+    cupy = import_module("cupy")
+    gpus = [f"cuda:{index}" for index in range(cupy.cuda.runtime.getDeviceCount())]
+    return f"CuPy {cupy.__version__} on {', '.join(gpus)}"
+
+
+capabilities = Capabilities(describe=_describe)

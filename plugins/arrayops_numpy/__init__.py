@@ -7,7 +7,9 @@ import numpy as np
 
 from arrayops import hookimpl
 from arrayops._shapes import overlaps_itself
-from arrayops.plugin import Adapter, Buffer
+from arrayops.plugin import Adapter, Buffer, Capabilities
+
+capabilities = Capabilities(describe=lambda: f"NumPy {np.__version__} on cpu")
 
 
 class NumPyDtypes(Adapter):

@@ -3,7 +3,7 @@
 import sys
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter
+from arrayops.plugin import Adapter, Capabilities
 
 
 @hookimpl
@@ -13,3 +13,13 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     from arrayops_torch._adapter import ADAPTER
 
     return ADAPTER
+
+
+def _describe() -> str:
+    import torch
+
+    gpus = [f"cuda:{i} ({torch.cuda.get_device_name(i)})" for i in range(torch.cuda.device_count())]
+    return f"torch {torch.__version__} on {', '.join(['cpu', *gpus])}"
+
+
+capabilities = Capabilities(describe=_describe)

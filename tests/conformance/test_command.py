@@ -1,89 +1,285 @@
-"""The kit's command line, as a backend's author runs it: away from this checkout."""
+"""`arrayops conform`, `arrayops check` and `assert_conforms`."""
 
-import os
+import json
 import re
 import subprocess
 import sys
+import textwrap
+from html.parser import HTMLParser
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-ONE_CHECK = "sigmoid-float32-values and not log_sigmoid"
+import arrayops as ao
+from arrayops.__main__ import main
+from arrayops.conformance import assert_conforms
+from arrayops.plugin import Capabilities, KnownFailure
+
+SIGMOID = ["--op", "sigmoid", "--dtype", "float32"]
+MINE = """
+    import numpy as np
+
+    def naive(x):
+        return np.log1p(np.exp(x))
+
+    def clamped(x):
+        return x.clamp(min=0) + (-x.abs()).exp().log1p()
+
+    def chatty(x, beta=7):
+        print("called")
+        import arrayops
+        return arrayops.softplus(x, beta=beta)
+"""
 
 
 @pytest.fixture
-def kit(tmp_path):
-    def run(*options, **variables):
-        return subprocess.run(
-            [sys.executable, "-m", "pytest", "--pyargs", "arrayops.conformance", *options],
-            env=os.environ | {"PYTEST_ADDOPTS": "-p no:cacheprovider"} | variables,
-            cwd=tmp_path,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=300,
-        )
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `arrayops` beside the module `mine`, and returns its status, output and errors."""
+    (tmp_path / "mine.py").write_text(textwrap.dedent(MINE))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["arrayops", *words])
+        try:
+            status = main()
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
 
     return run
 
 
-def outcomes(done):
-    """The counts in pytest's last line."""
-    counts = re.findall(r"(\d+) (passed|failed|skipped|error)", done.stdout.splitlines()[-1])
-    return {outcome: int(count) for count, outcome in counts}
+@pytest.fixture
+def backend():
+    """Registers one function as the value of every op."""
+
+    def register(function, name="mine", **declared):
+        class Plugin:
+            capabilities = Capabilities(**declared)
+
+            @ao.hookimpl
+            def arrayops_implementation(self, request):
+                return function if request.direction == "value" else None
+
+        ao.register_backend(Plugin(), name=name)
+        names.append(name)
+        return "--backend", f"numpy:{name}"
+
+    names = []
+    yield register
+    for name in names:
+        ao.unregister_backend(name)
 
 
-def test_a_pass_names_the_implementation_that_ran(kit):
-    done = kit("--backend", "numpy:portable", "-k", ONE_CHECK)
-    assert done.returncode == pytest.ExitCode.OK, done.stdout
-    assert outcomes(done) == {"passed": 1}
-    assert "1 checks of numpy:portable (value: portable)" in done.stdout
+def halves(x, **rest):
+    return np.full_like(x, 0.5)
 
 
-def test_the_table_of_errors(kit):
-    done = kit("--backend", "numpy:portable", "--errors", "-k", ONE_CHECK)
-    row = re.search(r"^\| `sigmoid` \| – / – / – \| (\S+) / – / – \|", done.stdout, re.MULTILINE)
-    assert 0.5 < float(row[1]) <= 4
+def statuses(printed):
+    return {each["check"]: each["status"] for each in json.loads(printed)["results"]}
 
 
-def test_by_default_the_dispatcher_chooses_on_numpy(kit):
-    done = kit("--full", "-k", ONE_CHECK, ARRAYOPS_DISABLE="fused-cpu")
-    assert outcomes(done) == {"passed": 1}, done.stdout
-    assert "1 checks of numpy (value: portable)" in done.stdout
+def test_the_installed_command_passes_and_says_what_ran(tmp_path):
+    words = [Path(sys.executable).with_name("arrayops"), "conform", "--backend", "numpy:portable"]
+    done = subprocess.run([*words, *SIGMOID], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"numpy:portable +float32\nsigmoid +7 ok\n", done.stdout)
+    assert "6 ran on value: portable, vjp: portable" in done.stdout
 
 
-def test_an_implementation_that_does_not_run_is_skipped(kit):
-    backends = ["--backend", "numpy:fused-cpu", "--backend", "numpy:portable"]
-    done = kit(*backends, "-k", ONE_CHECK, "-rs", ARRAYOPS_DISABLE="fused-cpu")
-    assert outcomes(done) == {"passed": 1, "skipped": 1}, done.stdout
-    assert "numpy:fused-cpu: portable ran instead of fused-cpu" in done.stdout
-    assert "checks of numpy:fused-cpu" not in done.stdout
+def test_json_has_a_record_for_each_check(command):
+    status, printed, _ = command("conform", *SIGMOID, "--backend=numpy:portable", "--json")
+    document = json.loads(printed)
+    assert (status, document["passed"], document["counts"]) == (0, True, {"passed": 7})
+    values = document["results"][0]
+    assert (values["check"], values["ran"]) == ("values", ["value: portable"])
+    assert 0.5 < values["worst_ulps"]["value"] < 4
 
 
-def test_a_run_that_checked_nothing_fails(kit):
-    done = kit("--backend", "numpy:fused-cpu", "-k", ONE_CHECK, ARRAYOPS_DISABLE="fused-cpu")
-    assert (outcomes(done), done.returncode) == ({"skipped": 1}, pytest.ExitCode.TESTS_FAILED)
+def test_json_stays_json_when_an_error_is_infinite(command, backend):
+    status, printed, _ = command("conform", *backend(halves), *SIGMOID, "--check=values", "--json")
+    (record,) = json.loads(printed, parse_constant=pytest.fail)["results"]
+    assert (status, record["status"], record["worst_ulps"]) == (1, "failed", {"value": "inf"})
 
 
-def test_an_installed_backend_that_is_wrong_fails(kit, tmp_path):
-    (tmp_path / "halves.py").write_text(
-        "import arrayops as ao, numpy as np\n"
-        "@ao.hookimpl\n"
-        "def arrayops_implementation(request):\n"
-        "    return lambda x: np.full_like(x, 0.5)\n"
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        ("sigmoid", "bfloat16"),
+        ("softmax", "float32"),
+        ("cross_entropy", "float32"),
+        ("rbf", "float32"),
+    ],
+)
+def test_the_lines_to_paste_repeat_the_failure(op, dtype, command, backend, capsys):
+    def too_large(*data, **rest):
+        if op == "cross_entropy":
+            target = rest.pop("target")
+            data += (target.squeeze(rest["axis"]) if target.dtype.kind == "i" else target,)
+            rest = {name: rest[name] for name in ("axis", "ignore_index", "reduction")}
+        with ao.use("portable"), np.errstate(all="ignore"):
+            result = getattr(ao, op)(*data, **rest)
+            return np.asarray(result * 1.25).astype(result.dtype)
+
+    options = backend(too_large, name="it's")
+    _, printed, _ = command(
+        "conform",
+        *options,
+        "--op",
+        op,
+        "--dtype",
+        dtype,
+        "--check=edges",
+        "--check=values",
+        "--json",
     )
-    metadata = tmp_path / "halves-1.0.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text("Name: halves\nVersion: 1.0\n")
-    (metadata / "entry_points.txt").write_text("[arrayops.backends]\nhalves = halves\n")
-
-    done = kit("--backend", "numpy:halves", "-k", ONE_CHECK, PYTHONPATH=str(tmp_path))
-    assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout
-    assert "cases failed on numpy:halves (value: halves)" in done.stdout
-    assert "got 0.5, wanted" in done.stdout
+    failures = [each for record in json.loads(printed)["results"] for each in record["failures"]]
+    repeatable = [each for each in failures if "To repeat it:" in each and ": got " in each]
+    assert len(repeatable) >= 2
+    for failure in repeatable:
+        names, got = {}, float(re.search(r": got (\S+),", failure)[1])
+        exec(textwrap.dedent(failure.partition("To repeat it:")[2]), names)
+        assert repr(got) in map(repr, np.ravel(names["result"]).astype(float).tolist()), failure
 
 
-@pytest.mark.parametrize("backend", ["nonesuch", "nonesuch:portable", "numpy:nonesuch", "os"])
-def test_an_unknown_name_is_a_usage_error(kit, backend):
-    done = kit("--backend", backend, "-k", ONE_CHECK)
-    assert done.returncode == pytest.ExitCode.USAGE_ERROR, done.stdout
-    assert re.search(r"--backend: .*'(nonesuch|os)'", done.stdout), done.stdout
+def test_what_is_not_declared_is_skipped(command, backend):
+    options = backend(halves, ops=["sigmoid"], dtypes=["float32"])
+    status, printed, _ = command("conform", *options, "--check=leaks")
+    assert status == 0
+    assert re.search(r"sigmoid +1 skipped +1 ok +1 skipped +1 skipped\n\n", printed)
+    assert "skipped: it does not declare the op" in printed
+
+
+def test_a_fallback_does_not_pass_in_a_backends_name(command, backend):
+    options = backend(lambda x: ao.Decline("not today"))
+    status, printed, _ = command("conform", *options, *SIGMOID, "--check=values")
+    assert status == 1
+    assert re.search("ran instead of mine: not today\n\nFAILED, since nothing passed", printed)
+
+
+@pytest.mark.parametrize(
+    ("check", "wanted", "exit_status"),
+    [("values", ["known failure", "passed"], 0), (None, ["known failure", "unexpected pass"], 1)],
+)
+def test_a_known_failure_must_fail(check, wanted, exit_status, command, backend):
+    options = backend(halves, known_failures=[KnownFailure(check=check, reason="a constant")])
+    checks = ["--check=values", "--check=leaks"]
+    status, printed, _ = command("conform", *options, *SIGMOID, *checks, "--json")
+    assert (status, [*statuses(printed).values()]) == (exit_status, wanted)
+
+
+@pytest.mark.parametrize(("flushes", "status"), [(True, 0), (False, 1)])
+def test_a_backend_may_declare_that_it_flushes(flushes, status, command, backend):
+    def root(x):
+        with ao.use("portable"):
+            return ao.safe_sqrt(np.where(abs(x) < np.finfo(x.dtype).tiny, 0, x))
+
+    options = backend(root, flushes_subnormals=flushes)
+    assert (
+        command("conform", *options, "--op=safe_sqrt", "--dtype=float32", "--check=values")[0]
+        == status
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("conform --op relu", "unknown op 'relu'; choose from softplus"),
+        ("conform --dtype int8", "unknown dtype for numpy: 'int8'"),
+        ("conform --check speed", "unknown check 'speed'"),
+        ("conform --backend nonesuch", "nonesuch"),
+        ("conform --backend numpy:nonesuch", "no implementation is named 'nonesuch'"),
+        ("conform --html nowhere/page.html", "name a file in a folder that exists"),
+        ("check mine:naive", "--as"),
+        ("check mine:naive --as relu", "unknown op 'relu'"),
+        ("check mine:nonesuch --as softplus", "cannot load mine:nonesuch"),
+        ("check mine --as softplus", "mine is a module; name a function"),
+        ("check mine:naive --as softplus --backend numpy:portable", "has no implementation"),
+        ("", "required: command"),
+    ],
+)
+def test_misuse(words, message, command):
+    status, printed, errors = command(*words.split())
+    assert (status, printed) == (2, "")
+    assert message in errors
+
+
+def test_check_finds_an_overflow(command):
+    status, printed, _ = command("check", "mine:naive", "--as=softplus", "--dtype=float32")
+    assert status == 1
+    assert re.search(
+        r"got inf, wanted \d.*\n.* fail, for inputs from 88\.7 to 3\.\d+e\+38", printed
+    )
+    assert "skipped: numpy has no autodiff" in printed
+
+
+@pytest.mark.parametrize(
+    ("function", "op", "finding"),
+    [
+        ("mine:clamped", "softplus", r"limits: vjp in x at \[1\]: got 1\.0, wanted 0\.5"),
+        ("torch:sigmoid", "sigmoid", r"the tail at 20: vjp in x at \[0\]: got 0\.0, wanted 2\.06"),
+    ],
+)
+def test_check_finds_a_wrong_derivative(function, op, finding, command):
+    pytest.importorskip("torch")
+    words = ["check", function, "--as", op, "--backend=torch", "--dtype=float32", "--json"]
+    status, printed, _ = command(*words)
+    found = statuses(printed)
+    assert (status, found["gradients"], found["leaks"]) == (1, "failed", "passed")
+    assert re.search(finding, printed)
+    (edges,) = [each for each in json.loads(printed)["results"] if each["check"] == "edges"]
+    (failure,), names = [each for each in edges["failures"] if re.search(finding, each)], {}
+    exec(textwrap.dedent(failure.partition("To repeat it:")[2]), names)
+    assert float(re.search(r": got (\S+),", failure)[1]) in names["result"]
+
+
+def test_check_passes_a_sound_function_with_our_defaults(command, library):
+    words = ["check", "mine:chatty", "--as=softplus", "--backend", library.name, "--dtype=float32"]
+    status, printed, errors = command(*words, "--json")
+    assert (status, json.loads(printed)["results"][0]["declined"]) == (0, 0)
+    assert "called" in errors
+
+
+def test_assert_conforms_skips_the_options_that_a_function_lacks():
+    def softmax(x, dim):
+        return ao.softmax(x, dim)
+
+    assert_conforms(softmax, "softmax", dtypes=["float32"])
+    with pytest.raises(AssertionError, match=r"value at .*ULPs"):
+        assert_conforms(softmax, "log_softmax", dtypes=["float32"], checks=["values"])
+    with pytest.raises(
+        AssertionError, match=r"missing a required argument: 'y'[\s\S]*nothing passed"
+    ):
+        assert_conforms(lambda x, y: x, "sigmoid")
+
+
+def test_the_page_is_self_contained_and_keeps_a_plugins_words_as_text(command, backend, tmp_path):
+    words = "\"><script src='x'>&amp;{{ 7 * 7 }}"
+
+    def failing(x):
+        if x.size == 3:
+            raise RuntimeError(words)
+        return halves(x) if x.size > 9 else ao.Decline(words)
+
+    known = [KnownFailure(check="leaks", reason=words)]
+    options = backend(failing, name=words, known_failures=known)
+    assert command("conform", *options, *SIGMOID, "--html", "page.html")[0] == 1
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes)))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    tags, texts = [], []
+    Reader().feed((tmp_path / "page.html").read_text("utf-8"))
+    assert f"numpy:{words}" in texts
+    assert any(f"RuntimeError: {words}" in text for text in texts)
+    assert not any(tag in ("script", "link") or "src" in given for tag, given in tags)
+    links = {given["href"] for tag, given in tags if tag == "a"}
+    assert links == {f"#{given['id']}" for _, given in tags if "id" in given} != set()
+    plots = [given["aria-label"] for tag, given in tags if tag == "svg"]
+    assert plots == ["sigmoid: value"]

@@ -13,7 +13,8 @@ import arrayops as ao
 from arrayops._op import OPS
 from arrayops._rules import Partials
 from arrayops.conformance._formats import BFLOAT16
-from arrayops.conformance._runner import CHECKS, Target, Task, run
+from arrayops.conformance._plan import CHECKS, Target, Task
+from arrayops.conformance._runner import run
 
 NAME = "under-test"
 

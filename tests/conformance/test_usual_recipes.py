@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops.conformance._runner import Target, Task, run
+from arrayops.conformance._plan import Target, Task
+from arrayops.conformance._runner import run
 
 
 def total(x, axis):

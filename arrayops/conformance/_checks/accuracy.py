@@ -19,14 +19,14 @@ def gradients(trial: Trial) -> None:
 
 def values_and_gradients(trial: Trial) -> None:
     values(trial)
-    if trial.case.order:
+    if trial.case.order and trial.has_derivatives:
         gradients(trial)
 
 
 def each_direction(trial: Trial) -> None:
     """The value, the gradients and one tangent: enough where the numbers are not the hard part."""
     values(trial)
-    if trial.case.order:
+    if trial.case.order and trial.has_derivatives:
         _reverse_mode(trial)
         _jvp(trial, trial.case.wrt[-1])
 
@@ -36,7 +36,9 @@ def _reverse_mode(trial: Trial) -> None:
     cotangent = trial.wrap(oracle.cotangent)
     results, pullback = call.vjp()
     trial.judge("value from vjp", 0, results[0], oracle.values[0])
-    trial.judge_each("vjp", 1, pullback(cotangent), oracle.gradients())
+    trial.judge_each(
+        "gradient" if trial.subject.stranger else "vjp", 1, pullback(cotangent), oracle.gradients()
+    )
     if autodiff := trial.library.autodiff:
         got = autodiff.reverse(call.function, call.primals, [cotangent])
         trial.judge_each("native gradient", 1, got, oracle.gradients())
@@ -48,9 +50,6 @@ def _jvp(trial: Trial, name: str) -> None:
 
 
 def _native_tangent(trial: Trial, name: str) -> None:
-    if autodiff := trial.library.autodiff:
-        call, tangent = trial.call(), trial.wrap(trial.oracle.tangent_of(name))
-        (got,) = autodiff.forward(
-            lambda x: call.results(**{name: x})[:1], [call.arrays[name]], [tangent]
-        )
+    if trial.library.autodiff:
+        got = trial.call().native_tangent(name, trial.wrap(trial.oracle.tangent_of(name)))
         trial.judge(f"native tangent along {name}", 1, got, trial.oracle.tangent(name))

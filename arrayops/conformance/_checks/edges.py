@@ -12,9 +12,8 @@ from arrayops.conformance._trial import Failure, Trial
 
 
 def edges(trial: Trial) -> None:
-    edge, call, autodiff = trial.case, trial.call(), trial.library.autodiff
+    edge, results = trial.case, trial.call().results()
     assert isinstance(edge, Edge)
-    results = call.results()
     if edge.value is not None:
         _expect(trial, "value", 0, results[0], edge.value)
     if edge.sign is not None:
@@ -23,8 +22,12 @@ def edges(trial: Trial) -> None:
         matrix = trial.library.read(results[0])
         if matrix.tobytes() != matrix.T.tobytes():
             raise Failure(f"the result is not exactly symmetric:\n{matrix}\n{trial.describe()}")
+    if trial.has_derivatives:
+        _derivatives(trial, edge, tuple(results[0].shape))
 
-    shape = tuple(results[0].shape)
+
+def _derivatives(trial: Trial, edge: Edge, shape: tuple[int, ...]) -> None:
+    call, autodiff = trial.call(), trial.library.autodiff
     cotangent = trial.wrap(edge.format.round(np.broadcast_to(edge.cotangent, shape)))
     ones = trial.wrap(np.ones_like(edge.arguments[edge.wrt[0]]))
     for name, wanted in edge.gradients.items():

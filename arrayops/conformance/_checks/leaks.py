@@ -17,7 +17,9 @@ Use = Callable[[Trial, Call], dict[str, Native]]
 
 
 def leaks(trial: Trial) -> None:
-    uses: dict[str, Use] = {"the op": _value, "vjp": _vjp, "jvp": _jvp}
+    uses: dict[str, Use] = {"the op": _value}
+    if trial.has_derivatives:
+        uses |= {"vjp": _vjp, "jvp": _jvp}
     if trial.library.autodiff:
         uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
     for step, use in uses.items():
@@ -37,12 +39,12 @@ def _no_copy_is_kept(trial: Trial) -> None:
     """No weak reference sees a copy. This sees one in memory that Python traces, as NumPy's is."""
     tracemalloc.start()
     try:
-        _use_and_drop(trial, _vjp)
+        _use_and_drop(trial, _vjp if trial.has_derivatives else _value)
         growth, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     if growth > 2 * trial.case.copies * PERIOD:  # the fewest bytes that a large array has
-        raise Failure(f"after vjp, {growth} more bytes are in use")
+        raise Failure(f"after a call, {growth} more bytes are in use")
 
 
 def _alive(references: list[tuple[str, weakref.ref[object]]]) -> list[str]:

@@ -9,30 +9,21 @@ import numpy as np
 from arrayops.conformance._checks import accuracy
 from arrayops.conformance._inputs.layouts import read_only
 from arrayops.conformance._libraries import Library, Native, Natives
-from arrayops.conformance._trial import Failure, Trial
+from arrayops.conformance._trial import Call, Failure, Trial
 
 
 def mutation(trial: Trial) -> None:
-    call, autodiff = trial.call(), trial.library.autodiff
+    call = trial.call()
     cotangent = trial.wrap(trial.oracle.cotangent)
     watch = _Watch(trial.library, call.arrays | {"the cotangent": cotangent})
 
     watch.after("the op", call.results())
-    results, pullback = call.vjp()
-    watch.after("vjp", results)
-    watch.after_both_calls("the pullback", lambda: pullback(cotangent))
-    for name in trial.case.wrt:
-        tangent = trial.wrap(trial.oracle.tangent_of(name))
-        watch.add(f"the tangent of {name}", tangent)
-        watch.after(f"jvp along {name}", [call.jvp(name, tangent)])
-    if autodiff:
-        results, backward = autodiff.record(call.function, call.primals)
-        watch.after("the recorded op", results)
-        watch.after_both_calls("the backward pass", lambda: backward(cotangent))
+    if trial.has_derivatives:
+        _derivatives(trial, call, watch, cotangent)
 
     if "read-only" not in trial.library.missing_layouts:
         frozen = replace(trial.case, layout=read_only)
-        accuracy.each_direction(Trial(trial.library, trial.subject, frozen))
+        accuracy.each_direction(Trial(trial.library, trial.subject, frozen, False, trial.is_strict))
     if trial.subject.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)
@@ -71,6 +62,20 @@ class _Watch:
 
     def _bytes(self, array: Native) -> bytes:
         return self._library.read(array).tobytes()
+
+
+def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> None:
+    results, pullback = call.vjp()
+    watch.after("vjp", results)
+    watch.after_both_calls("the pullback", lambda: pullback(cotangent))
+    for name in trial.case.wrt:
+        tangent = trial.wrap(trial.oracle.tangent_of(name))
+        watch.add(f"the tangent of {name}", tangent)
+        watch.after(f"jvp along {name}", [call.jvp(name, tangent)])
+    if autodiff := trial.library.autodiff:
+        results, backward = autodiff.record(call.function, call.primals)
+        watch.after("the recorded op", results)
+        watch.after_both_calls("the backward pass", lambda: backward(cotangent))
 
 
 def _out_apart(trial: Trial) -> None:

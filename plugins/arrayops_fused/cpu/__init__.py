@@ -1,12 +1,14 @@
 """The `fused-cpu` backend: vectorised, threaded Numba kernels. Numba loads at the first call."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from arrayops import Decline, hookimpl
+from arrayops._formula import Engine
 from arrayops._op import implement
-from arrayops.plugin import Request
+from arrayops.plugin import Capabilities, Request
 
 priority = -50
 
@@ -15,6 +17,11 @@ priority = -50
 def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
     if request.device != "cpu":
         return Decline(f"it runs on the device cpu, not on {request.device}")
+    engine = _engine()
+    return engine if isinstance(engine, Decline) else implement(request, engine)
+
+
+def _engine() -> Engine | Decline:
     from arrayops_fused._engine import run
     from arrayops_fused.cpu._forks import holding_off_forks
 
@@ -26,4 +33,15 @@ def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
         from arrayops_fused.cpu._launch import TARGET
     if numba.config.DISABLE_JIT:
         return Decline("NUMBA_DISABLE_JIT is set")
-    return implement(request, partial(run, TARGET))
+    return partial(run, TARGET)
+
+
+def _describe() -> str | Decline:
+    if isinstance(engine := _engine(), Decline):
+        return engine
+    from arrayops_fused.cpu._threads import default_thread_count
+
+    return f"Numba {sys.modules['numba'].__version__} on cpu; threads: {default_thread_count()}"
+
+
+capabilities = Capabilities(describe=_describe)

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arrayops import Decline, hookimpl
+from arrayops._formula import Engine
 from arrayops._op import implement
-from arrayops.plugin import Request
+from arrayops.plugin import Capabilities, Request
 from arrayops_fused.cuda._failures import CudaError, decline_for
-
-if TYPE_CHECKING:
-    from arrayops._formula import Engine
 
 priority = -50
 
@@ -25,7 +23,7 @@ def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
 
 
 @cache
-def _engine_on(index: int) -> "Engine | Decline":
+def _engine_on(index: int) -> Engine | Decline:
     from arrayops_fused._engine import run
     from arrayops_fused.cuda._launch import target
 
@@ -37,3 +35,14 @@ def _engine_on(index: int) -> "Engine | Decline":
         return decline_for(CudaError(f"it needs the extra `cuda` ({error})"))
     except CudaError as error:
         return decline_for(error)
+
+
+def _describe() -> str | Decline:
+    if isinstance(engine := _engine_on(0), Decline):
+        return engine
+    from arrayops_fused.cuda._driver import describe
+
+    return describe()
+
+
+capabilities = Capabilities(describe=_describe)

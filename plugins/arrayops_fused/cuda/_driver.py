@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings import driver, nvrtc
 
 from arrayops_fused.cuda._calls import checked
 from arrayops_fused.cuda._nvrtc import cubin
 
 _LEGACY_STREAM = 1  # CuPy and torch call it 0, which the bindings can be set to read otherwise
+
+
+def describe() -> str:
+    _, major, minor = nvrtc.nvrtcVersion()
+    gpus = [f"cuda:{index}" for index in range(checked(driver.cuDeviceGetCount))]
+    return f"NVRTC {major}.{minor} on {', '.join(gpus)}"
 
 
 class Device:

@@ -48,6 +48,9 @@ def _limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("infinite cotangent", {"x": [x]}, cotangent=-inf, gradients={"x": gradient})
     if op == "gelu":
         yield edge("limits of tanh", {"x": _POINTS, "approximate": "tanh"}, **answers)
+    if op == "sigmoid":
+        slope = math.exp(-20) / (1 + math.exp(-20)) ** 2
+        yield edge("the tail at 20", {"x": [20]}, gradients={"x": slope})
     if op == "logit":
         yield edge("at 1", {"x": [1, 0.5]}, value=[inf, 0], tangent=[inf, 4], second=[inf, 0])
 

@@ -1,0 +1,58 @@
+"""The commands `arrayops conform` and `arrayops check`."""
+
+import os
+import pkgutil
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+from tqdm import tqdm
+
+from arrayops.conformance._page import page
+from arrayops.conformance._plan import Selection, Target, Task, plan
+from arrayops.conformance._report import Report
+from arrayops.conformance._runner import run
+
+
+class Misuse(Exception):
+    """The command line names something that is not there."""
+
+
+def conform(options: Namespace) -> int:
+    with redirect_stdout(sys.stderr):  # what the code under test prints must not spoil the report
+        progress = tqdm(_tasks(options), unit="check", leave=False, disable=None)
+        report = Report({task: run(task) for task in progress})
+    print(report.json() if options.json else report.text())
+    if options.html:
+        try:
+            options.html.write_text(page(report), "utf-8", "backslashreplace")
+        except OSError as error:
+            raise Misuse(f"--html: {error}") from None
+    return 0 if report.has_passed else 1
+
+
+def _tasks(options: Namespace) -> list[Task]:
+    if options.html and (options.html.is_dir() or not options.html.parent.is_dir()):
+        raise Misuse(
+            f"--html: {options.html} cannot be written; name a file in a folder that exists"
+        )
+    function = _load(options.function) if options.command == "check" else None
+    selection = Selection(options.op, options.dtype, options.check, options.full)
+    targets = dict.fromkeys(map(Target.parse, options.backend or ["numpy"]))
+    try:
+        return [task for target in targets for task in plan(target, selection, function)]
+    except (ImportError, ValueError) as error:
+        raise Misuse(error) from None
+
+
+def _load(name: str) -> Callable[..., Any]:
+    sys.path.insert(0, os.getcwd())
+    try:
+        function: object = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise Misuse(f"cannot load {name}, which must be MODULE:FUNCTION ({error!r})") from None
+    if not callable(function):
+        raise Misuse(f"{name} is a {type(function).__name__}; name a function, as MODULE:FUNCTION")
+    return function

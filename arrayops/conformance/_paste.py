@@ -1,0 +1,81 @@
+"""A few lines of Python that repeat a failed call."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from arrayops._losses import Loss
+from arrayops._op import OPS, Op
+from arrayops._rowwise import Rowwise
+from arrayops.conformance._formats import is_float_array
+from arrayops.conformance._inputs.edges.edge import Edge
+from arrayops.conformance._plan import Task
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._trial import Failure, Trial
+
+_MOST_ENTRIES = 200
+
+
+def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
+    """For a wrong value or gradient on few enough numbers; otherwise nothing."""
+    kind, _, name = failure.what.rpartition(" in ")
+    is_gradient = kind in ("vjp", "gradient", "native gradient")
+    if trial.case.copies > 1 or not (is_gradient or failure.what.startswith("value")):
+        return ""
+    case, arguments = trial.case, dict(trial.case.arguments)
+    if is_gradient:
+        cotangent = trial.oracle.cotangent if not isinstance(case, Edge) else case.cotangent
+        shape = tuple(trial.call().results()[0].shape)
+        arguments["cotangent"] = case.format.round(np.broadcast_to(cotangent, shape))
+    arrays = {k: case.laid_out(v) for k, v in arguments.items() if isinstance(v, np.ndarray)}
+    if failure.index and _is_batched(OPS[task.op], arguments, arrays):
+        arrays = {key: array[failure.index[0]][None] for key, array in arrays.items()}
+    if sum(array.size for array in arrays.values()) > _MOST_ENTRIES:
+        return ""
+
+    library, stranger = task.library, task.subject.stranger
+    lines = [f"import {library.xp.__name__}", "from math import inf, nan"]
+    lines.append(stranger.import_line() if stranger else "import arrayops as ao")
+    for key, array in arrays.items():
+        entries = (floats(array) if is_float_array(array) else array).tolist()
+        expression = library.source(repr(entries), array.dtype.name)
+        if "ml_dtypes" in expression:
+            lines[0] = f"import ml_dtypes, {library.xp.__name__}"
+        lines.append(f"{key} = {expression}" + ("" if array.size else f".reshape({array.shape})"))
+
+    given = {k: _Name(k) if k in arrays else v for k, v in arguments.items() if k != "cotangent"}
+    data = [given.pop(key) for key in task.subject.positional_names if key in given]
+    options = stranger.translated(given) if stranger else given
+    call = ", ".join([*map(repr, data), *(f"{key}={value!r}" for key, value in options.items())])
+    if stranger:
+        lines.append(f"result = function({call})")
+        if is_gradient:
+            lines.insert(-1, f"{name}.requires_grad_()")
+            lines.append(f"result, = torch.autograd.grad(result, {name}, cotangent)")
+    else:
+        pulled = f"ao.vjp(ao.{task.op}, {call}, wrt=({name!r},))[1](cotangent)[0]"
+        lines.append(f"result = {pulled if is_gradient else f'ao.{task.op}({call})'}")
+        if task.target.implementation:
+            lines[-1:] = [f"with ao.use({task.target.implementation!r}):", f"    {lines[-1]}"]
+    return "\nTo repeat it:\n" + textwrap.indent("\n".join([*lines, "print(result)"]), "    ")
+
+
+class _Name(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _is_batched(op: Op, arguments: dict[str, Any], arrays: dict[str, Any]) -> bool:
+    """Whether each index of the first axis is a call of its own."""
+    first = next(iter(arrays.values()))
+    lengths = {array.shape[:1] for array in arrays.values()}
+    if lengths != {first.shape[:1]} or arguments.get("reduction", "none") != "none":
+        return False
+    if isinstance(op, Rowwise):
+        is_by_row = arguments.get("axis") == -1 and first.ndim == 2
+        return is_by_row and not any(name in arrays for name in op.by_entry)
+    is_entrywise = type(op) in (Op, Loss) or bool(arguments.get("paired"))
+    return is_entrywise and all(
+        arrays[name].ndim == first.ndim for name in arrays.keys() - {"cotangent"}
+    )
