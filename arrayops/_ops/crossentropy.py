@@ -9,6 +9,7 @@ from arrayops._losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
 from arrayops._op import Bounds, Op, public
 from arrayops._ops.guards import (
     any_unless_nan,
+    lifted,
     lifted_exp,
     masked,
     masked_partials,
@@ -190,16 +191,25 @@ def _binary_partials(
     xp: Math, logits: Array, target: Array, weight: Array | None, pos_weight: Array | None
 ) -> dict[str, Array]:
     no, yes = 1.0 - target, _times(xp, pos_weight, target)
-    slope = no * xp.apply(SIGMOID, x=logits) - yes * xp.apply(SIGMOID, x=-logits)
-    partials = {"logits": slope, "target": nan_or_zero(xp, target) - logits}
+    partials = {"target": nan_or_zero(xp, target) - logits}
     if weight is None and pos_weight is None:
-        return partials
+        slope = no * xp.apply(SIGMOID, x=logits) - yes * xp.apply(SIGMOID, x=-logits)
+        return partials | {"logits": slope}
+
+    def pull(share: Array, t: Array) -> Array:
+        # Rounding may double the very least curvatures, and a large weight would make that count.
+        near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, lifted(xp, t))
+        return _times(xp, weight, share * xp.apply(SIGMOID, x=near)) * tail_factor(xp, t)
+
     if_no, if_yes = -xp.apply(LOG_SIGMOID, x=-logits), -xp.apply(LOG_SIGMOID, x=logits)
     if pos_weight is not None:
         partials["target"] = weighted(xp, pos_weight, if_yes) - if_no + nan_or_zero(xp, target)
         partials["pos_weight"] = weighted(xp, target, if_yes)
     partials = {name: _times(xp, weight, partial) for name, partial in partials.items()}
-    return partials | {"weight": weighted(xp, no, if_no) + weighted(xp, yes, if_yes)}
+    return partials | {
+        "logits": pull(no, logits) - pull(yes, -logits),
+        "weight": weighted(xp, no, if_no) + weighted(xp, yes, if_yes),
+    }
 
 
 BINARY_CROSS_ENTROPY: Op = Loss(

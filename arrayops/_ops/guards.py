@@ -14,13 +14,17 @@ _DEEP = -80.0
 _LIFT = 40.0
 
 
+def lifted(xp: Math, t: Array) -> Array:
+    return t + xp.where(t < _DEEP, _LIFT, 0.0)
+
+
 def lifted_exp(xp: Math, t: Array) -> Array:
     """e^t / tail_factor(t), for t <= 0.
 
     e^t goes subnormal before its product with a large factor does. So take this, multiply by that
     factor, and by `tail_factor(t)` last.
     """
-    return xp.exp(xp.nonpositive(t + xp.where(t < _DEEP, _LIFT, 0.0)))
+    return xp.exp(xp.nonpositive(lifted(xp, t)))
 
 
 def tail_factor(xp: Math, t: Array) -> Array:
