@@ -1,6 +1,7 @@
 """The command `arrayops`. It exits with 0, with 1 for a failed check, or with 2 for misuse."""
 
 import argparse
+import io
 import sys
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a plugin's words may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     if options.command == "info":
         print(info())
         return 0

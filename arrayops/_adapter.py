@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import array_api_compat
 import numpy as np
 
+from arrayops._sums import tree_sum
 from arrayops._types import WORKING_DTYPE, Array, Shape
+
+if TYPE_CHECKING:
+    from arrayops._formula import Engine, Job
+    from arrayops._hooks import Decline, Implementation, Request
+    from arrayops._registry import Backend
 
 
 class Buffer(NamedTuple):
@@ -124,7 +130,26 @@ class Adapter:
         """Return `op.value(arrays)`, with the op's own rules given to the library's autodiff."""
         return op.value(arrays)
 
-    # For tiled pairwise jobs. These are not public, and may change.
+    # For the built-in adapters. These are not public, and may change.
+
+    _is_lazy = False
+    """Whether looking at an array's values would start a computation."""
+
+    def _offer(
+        self, backend: "Backend", request: "Request", like: Array
+    ) -> "Implementation | Decline":
+        return backend.offer(request)
+
+    def _sum(self, x: Array, axis: int, is_pairwise: bool) -> Array:
+        """Right to a few ULPs at any length. `axis` is negative, and is kept."""
+        # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
+        if is_pairwise and x.shape[axis] != 1 and self.is_traced([x]):
+            return self.namespace.sum(x, axis=axis, keepdims=True)
+        return tree_sum(self.namespace, x, axis)
+
+    def _submit(self, engine: "Engine", job: "Job") -> "Sequence[Array] | Decline":
+        """Have `engine` run the job, or parts of it."""
+        return engine(self, job)
 
     def _mapped_size(self) -> int:
         """How many arrays each array stands for here, as it does inside a vectorising map."""

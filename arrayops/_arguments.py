@@ -146,7 +146,8 @@ def _accept(
                 f"{name} is from {adapter.name} and other arguments are from {expected.name}; "
                 "convert them to one library"
             )
-        if like is not None and adapter.device(array) != adapter.device(like):
+        is_apart = like is not None and adapter.device(array) != adapter.device(like)
+        if is_apart and not adapter.is_traced([array, like]):  # a tracer may not know its device
             raise ValueError(
                 f"{name} is on device {adapter.device(array)} and other arguments are on "
                 f"{adapter.device(like)}; move them to one device"

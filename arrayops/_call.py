@@ -12,7 +12,7 @@ from arrayops._answers import check_answer
 from arrayops._formula import Engine
 from arrayops._hooks import Decline, Direction, Implementation, Request
 from arrayops._op import Op, OwnFormula
-from arrayops._registry import PORTABLE, Backend, offer
+from arrayops._registry import PORTABLE, Backend, adapter_for
 from arrayops._types import Arguments, Array
 
 
@@ -37,7 +37,7 @@ def watching() -> Iterator[list[Verdict]]:
         _log.reset(token)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
     """The `Differentiable` that adapters are given.
 
@@ -45,7 +45,6 @@ class Call:
     """
 
     op: Op
-    adapter: Adapter
     names: tuple[str, ...]
     options: Arguments
     portable: Engine
@@ -66,7 +65,7 @@ class Call:
         shapes = op.align(arguments)
         options = {name: value for name, value in arguments.items() if name not in shapes}
         arrays = [reshape(adapter, arguments[name], shape) for name, shape in shapes.items()]
-        return cls(op, adapter, tuple(shapes), options, portable, backends), arrays
+        return cls(op, tuple(shapes), options, portable, backends), arrays
 
     def value(self, arrays: Sequence[Array]) -> Any:
         data, rest = self._arguments(arrays)
@@ -98,9 +97,10 @@ class Call:
         args: Sequence[Array],
         rest: Arguments,
     ) -> Any:
-        adapter, log = self.adapter, [] if self.log is None else self.log
         if not self.backends:
             return formula(self.portable, *args, **rest)
+        # An adapter of a wrapper type may have handed over the arrays within.
+        adapter, log = adapter_for(arrays[0]), [] if self.log is None else self.log
         # A graph or a further derivative can only be made of what the library itself computes.
         if adapter.is_traced(arrays) or adapter.is_recording(arrays):
             log.append(Verdict(direction, PORTABLE, None))
@@ -109,12 +109,13 @@ class Call:
         dtypes = tuple([adapter.dtype_name(array) for array in arrays[: len(self.names)]])
         request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
         for backend in self.backends:
-            answer = offer(backend, request)
+            answer = adapter._offer(backend, request, arrays[0])
+            entry = len(log)
+            log.append(Verdict(direction, backend.name, None))  # first, for it may raise
             outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
             if isinstance(outcome, Decline):
-                log.append(Verdict(direction, backend.name, str(outcome.reason)))
+                log[entry] = Verdict(direction, backend.name, str(outcome.reason))
                 continue
-            log.append(Verdict(direction, backend.name, None))
             if not isinstance(answer, OwnFormula):
                 self._check(backend.name, outcome, arrays, rest.get("wrt"))
             return outcome
@@ -131,4 +132,5 @@ class Call:
         else:
             shapes = [tuple(arguments[name].shape) for name in wrt]
         source = f"{self.op.name}: the {'vjp' if wrt else 'value'} of backend {backend!r}"
-        check_answer(source, self.adapter, outcome, shapes, wrt is not None or len(shapes) > 1)
+        is_tuple = wrt is not None or len(shapes) > 1
+        check_answer(source, adapter_for(arrays[0]), outcome, shapes, is_tuple)

@@ -39,8 +39,14 @@ def check_capabilities(backend: str, capabilities: object, ops: Collection[str])
             "arrayops.plugin.Capabilities"
         )
     failures = capabilities.known_failures
-    if not all(isinstance(each, KnownFailure) for each in failures):
+    if not isinstance(failures, Collection) or not all(
+        isinstance(f, KnownFailure) for f in failures
+    ):
         raise TypeError(f"backend {backend!r} has known_failures {failures!r}; list KnownFailures")
+    if not (capabilities.describe is None or callable(capabilities.describe)):
+        raise TypeError(
+            f"backend {backend!r} has describe {capabilities.describe!r}; give a function"
+        )
     for kind, declared, known in (
         ("op", capabilities.ops, ops),
         ("dtype", capabilities.dtypes, WORKING_DTYPE),
@@ -48,7 +54,7 @@ def check_capabilities(backend: str, capabilities: object, ops: Collection[str])
         if isinstance(declared, str) or not isinstance(declared, Collection | None):
             raise TypeError(f"backend {backend!r} has {kind}s {declared!r}; give a list of names")
         for name in (*(declared or ()), *filter(None, (getattr(f, kind) for f in failures))):
-            if name not in known:
+            if not isinstance(name, str) or name not in known:
                 raise ValueError(
                     f"backend {backend!r} names the unknown {kind} {name!r}; "
                     f"choose from {', '.join(sorted(known))}"

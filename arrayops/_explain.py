@@ -31,9 +31,10 @@ def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanatio
     if (compiler := bytecode_compiler()) is not None:
         return compiler.outside_graph(explain, op, *args, **options)  # type: ignore[no-any-return]
     record, given = bind("explain", op, args, options)
+    checked = check_with_out(record, given)
+    adapter = checked.adapter
     with watching() as log:
-        call, arrays = make_call(record, check_with_out(record, given))
-    adapter = call.adapter
+        call, arrays = make_call(record, checked)
     adapter.differentiate(call, arrays)
     chosen, refusals = log[-1].backend, {each.backend: each.refusal for each in log}
     # Only a traced call reaches the portable formula with no other backend asked.

@@ -92,6 +92,8 @@ class Job(NamedTuple):
     """If so, `shape` may be too large to hold in memory."""
     reuses_terms: bool = False
     """Whether even its value takes several passes over a pair's terms."""
+    merge: Formula | None = None
+    """Gives the one value of a row from those of its parts, as `terms`, if that can be done."""
 
     @property
     def first_array(self) -> Array:

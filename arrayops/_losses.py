@@ -176,7 +176,7 @@ def _check_labels(labels: Array, class_count: int, ignore_index: int | None) -> 
 
 def _is_at_hand(adapter: Adapter, x: Array) -> bool:
     """Whether looking at the values would neither wait for a device nor break a trace."""
-    is_on_host = "cpu" in adapter.device(x).lower()
+    is_on_host = "cpu" in adapter.device(x).lower() and not adapter._is_lazy
     return is_on_host and not adapter.is_traced([x]) and not adapter.is_recording([x])
 
 

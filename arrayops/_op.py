@@ -68,6 +68,8 @@ class Op:
     options: Mapping[str, Check] = field(default_factory=dict)
     constants: tuple[str, ...] = ()
     """The float options that choose among formulas. Any other is an operand."""
+    merge: Formula | None = None
+    """A job's `merge`, for a call that gives one value and has no parameter."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _op_named, (self.name,)

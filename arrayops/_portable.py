@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from arrayops import _tiles
@@ -14,7 +15,6 @@ from arrayops._op import Op, implement
 from arrayops._rowwise import Rowwise
 from arrayops._scans import DECAYING_SUM, MAXIMUM, Scan, states_before
 from arrayops._shapes import padded
-from arrayops._sums import tree_sum
 from arrayops._types import SMALLEST_NORMAL, WORKING_DTYPE, Array
 
 priority = -100
@@ -28,11 +28,12 @@ def arrayops_implementation(request: Request) -> Implementation:
 def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
     with adapter.isolated(job.first_array):
         if job.is_pairwise:
-            return _tiles.evaluate_pairs(_evaluate, adapter, job)
-        return _evaluate(adapter, job)
+            return _tiles.evaluate_pairs(evaluate, adapter, job)
+        return evaluate(adapter, job)
 
 
-def _evaluate(adapter: Adapter, job: Job) -> list[Array]:
+def evaluate(adapter: Adapter, job: Job) -> list[Array]:
+    """The whole job at once."""
     xp = _LibraryMath(adapter, job)
     operands = {
         name: value if isinstance(value, Numbers) else xp.number(value)
@@ -52,6 +53,11 @@ def _axes_to_sum(value: Array, result: Result) -> list[int]:
     return [axis for axis in range(-value.ndim, 0) if result.shape[axis] == 1]
 
 
+@cache  # a record is a key of compilers' caches
+def _taking(step: Op, *arrays: str) -> Op:
+    return replace(step, parameters=(*step.parameters, *arrays))
+
+
 class _LibraryMath:
     """`Math` on a library's own arrays."""
 
@@ -63,8 +69,6 @@ class _LibraryMath:
             "dtype": adapter.dtype(job.dtype),
             "device": adapter.placement(job.first_array),
         }
-        # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
-        self._sums_plainly = job.is_pairwise and adapter.is_traced(list(job.arrays.values()))
         self.working_dtype, self.smallest_normal = job.dtype, SMALLEST_NORMAL[job.dtype]
 
     @property
@@ -94,10 +98,7 @@ class _LibraryMath:
 
     def sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
-            if self._sums_plainly and x.shape[axis] != 1:
-                x = self._xp.sum(x, axis=axis, keepdims=True)
-            else:
-                x = tree_sum(self._xp, x, axis)
+            x = self._adapter._sum(x, axis, self._job.is_pairwise)
         return x
 
     def row_sum(self, x: Array) -> Array:
@@ -131,8 +132,7 @@ class _LibraryMath:
         if not self._adapter.is_recording(list(step.arrays_in(operands).values())):
             return step.value(self, **operands)
         # Options that are numbers have become arrays here, so the step takes them as such.
-        numbers = [name for name in step.options if hasattr(operands[name], "shape")]
-        step = replace(step, parameters=(*step.parameters, *numbers)) if numbers else step
+        step = _taking(step, *(name for name in step.options if hasattr(operands[name], "shape")))
         if isinstance(step, Rowwise):
             operands |= {"axis": self._job.axes, "keepdims": True}
         call, arrays = Call.split(step, self._adapter, operands, engine)

@@ -21,8 +21,10 @@ from arrayops._capabilities import Capabilities, check_capabilities, undeclared
 from arrayops._hooks import Decline, Implementation, Request
 
 PORTABLE = "portable"
+NOT_OFFERED = "has no implementation for this request"
+HOOK_FAILED = "its hook failed with"
 _ENTRY_POINT_GROUP = "arrayops.backends"
-_HOOK_NAMES = ("arrayops_adapter", "arrayops_implementation")
+_HOOK_PARAMETERS = {"arrayops_adapter": "array_type", "arrayops_implementation": "request"}
 
 
 class Backend:
@@ -41,7 +43,7 @@ class Backend:
                 f"backend {name!r} has no hook; pass a module or an instance with "
                 "arrayops_adapter or arrayops_implementation, marked with @arrayops.hookimpl"
             )
-        for hook_name in filter(partial(hasattr, plugin), _HOOK_NAMES):
+        for hook_name in filter(partial(hasattr, plugin), _HOOK_PARAMETERS):
             _check_hook(name, hook_name, getattr(manager.hook, hook_name).get_hookimpls())
         self.name = name
         self.priority = getattr(plugin, "priority", 0) if priority is None else priority
@@ -66,7 +68,8 @@ class Backend:
             self._report(error)
             return None
 
-    def implementation(self, request: Request) -> Implementation | Decline:
+    @lru_cache(maxsize=4096)  # noqa: B019 (it is cleared whenever a backend comes or goes)
+    def offer(self, request: Request) -> Implementation | Decline:
         if self.is_disabled:
             return Decline("turned off by ARRAYOPS_DISABLE")
         if refusal := undeclared(self.capabilities, request.op, request.dtypes[0]):
@@ -74,13 +77,13 @@ class Backend:
         try:
             answer: object = self._hooks.arrayops_implementation(request=request)
             if answer is None:
-                return Decline("has no implementation for this request")
+                return Decline(NOT_OFFERED)
             if isinstance(answer, Decline) or callable(answer):
                 return answer
             raise TypeError(f"arrayops_implementation returned {answer!r}, which is not callable")
         except Exception as error:
             self._report(error)
-            return Decline(f"its hook failed with {error!r}")
+            return Decline(f"{HOOK_FAILED} {error!r}")
 
     def _report(self, error: Exception) -> None:
         if not self._has_warned:
@@ -99,11 +102,14 @@ def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:
     if not hooks:
         raise TypeError(f"backend {backend!r} has {name} unmarked; add @arrayops.hookimpl")
     for hook in hooks:
-        if tuple(inspect.signature(hook.function).parameters) != hook.argnames:
+        wanted = (_HOOK_PARAMETERS[name],)
+        if not tuple(inspect.signature(hook.function).parameters) == hook.argnames == wanted:
             raise TypeError(
-                f"backend {backend!r} has a faulty hook: the parameter of {name} must be "
-                "positional, with no default"
+                f"backend {backend!r} has a faulty hook: {name} has the one parameter "
+                f"{wanted[0]}, which must be positional, with no default"
             )
+        if inspect.iscoroutinefunction(hook.function):
+            raise TypeError(f"backend {backend!r} has a faulty hook: {name} must not be async")
 
 
 def _warn_broken(name: str, cause: str) -> None:
@@ -136,7 +142,7 @@ def _publish(backends: list[Backend]) -> None:
     global _backends
     _backends = tuple(sorted(backends, key=lambda backend: (-backend.priority, backend.name)))
     _adapter_for_type.cache_clear()
-    offer.cache_clear()
+    Backend.offer.cache_clear()
 
 
 def registered() -> tuple[Backend, ...]:
@@ -165,7 +171,7 @@ def _load_entry_points() -> None:
         for entry in sorted(found, key=lambda entry: entry.name not in (PORTABLE, "numpy")):
             try:
                 register_backend(entry.load(), name=entry.name)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 broken.append((entry.name, repr(error)))
     except BaseException:
         _backends = None
@@ -234,9 +240,6 @@ def candidates() -> list[Backend]:
     for name in _preferred.get():
         ordered.sort(key=lambda backend: backend.name != name)
     return ordered
-
-
-offer = lru_cache(maxsize=4096)(Backend.implementation)
 
 
 @lru_cache(maxsize=256)

@@ -29,7 +29,8 @@ class Site:
     def values(self, dtype: str) -> Sequence[Array]:
         """The formula's values, in the frame's `value_shape`."""
         results = (Result(self.frame.value_shape, dtype),) * self.frame.value_count
-        return self.run(_Value(self.op), {}, results)
+        is_plain = len(results) == 1 and all(self.arguments[p] is None for p in self.op.parameters)
+        return self.run(_Value(self.op), {}, results, self.op.merge if is_plain else None)
 
     def gradients(self, cotangent: Array, wrt: Sequence[str], **extra: Array) -> tuple[Array, ...]:
         """One for each name in `wrt`. The cotangent broadcasts to the frame's `value_shape`."""
@@ -47,7 +48,9 @@ class Site:
             part = reshape(adapter, part, tuple(self.arguments[source].shape))
             if source in gradients:
                 with adapter.isolated(part):
-                    part = cast(adapter, gradients[source] + part, dtypes[source])
+                    part = cast(
+                        adapter, adapter.namespace.add(gradients[source], part), dtypes[source]
+                    )
             gradients[source] = part
         return tuple(gradients[source] for source in wrt)
 
@@ -65,7 +68,11 @@ class Site:
         return reshape(self.adapter, value, self.frame.result_shape)
 
     def run(
-        self, formula: Formula, extra: Arguments, results: tuple[Result, ...]
+        self,
+        formula: Formula,
+        extra: Arguments,
+        results: tuple[Result, ...],
+        merge: Formula | None = None,
     ) -> Sequence[Array]:
         """Evaluate a formula on the op's operands and some more."""
         frame = self.frame
@@ -90,11 +97,12 @@ class Site:
             results=results,
             is_pairwise=frame.is_pairwise,
             reuses_terms=frame.reuses_terms,
+            merge=merge,
         )
         return self.submit(job)
 
     def submit(self, job: Job) -> Sequence[Array]:
-        results = self._engine(self.adapter, job)
+        results = self.adapter._submit(self._engine, job)
         if isinstance(results, Decline):
             raise Declined(results.reason)
         return results

@@ -58,33 +58,39 @@ def _tiled_unless_traced(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequ
     # Tiles would make a graph grow with the size.
     if adapter.is_traced(list(job.arrays.values())) or _is_one_tile(adapter, job):
         return evaluate(adapter, job)
-    return _in_tiles(evaluate, adapter, job, _tile_size(adapter, job))
+    return _in_tiles(evaluate, adapter, job, tile_size(job, adapter._mapped_size()))
 
 
-def _tile_size(adapter: Adapter, job: Job) -> int:
+def tile_size(job: Job, mapped_size: int = 1) -> int:
     largest = max(math.prod(each.shape) for each in (*job.arrays.values(), *job.results))
-    return max(_TILE_SIZE // adapter._mapped_size(), largest // _TILE_FRACTION)
+    return max(_TILE_SIZE // mapped_size, largest // _TILE_FRACTION)
 
 
 def _is_one_tile(adapter: Adapter, job: Job) -> bool:
-    return math.prod(job.shape) <= _tile_size(adapter, job)
+    return math.prod(job.shape) <= tile_size(job, adapter._mapped_size())
 
 
 def _free_axes(job: Job) -> list[int]:
     return [axis for axis in range(-len(job.shape), 0) if axis not in job.axes]
 
 
-def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, tile_size: int) -> Sequence[Array]:
+def longest_free_axis(job: Job) -> int | None:
+    """The longest axis outside the row, if any can be split."""
+    axes = [axis for axis in _free_axes(job) if job.shape[axis] > 1]
+    return max(axes, key=job.shape.__getitem__, default=None)
+
+
+def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, most: int) -> Sequence[Array]:
     """Halve the longest axis outside the row until the job is small enough."""
-    axis = max(_free_axes(job), key=job.shape.__getitem__, default=None)
-    if axis is None or job.shape[axis] == 1 or math.prod(job.shape) <= tile_size:
+    axis = longest_free_axis(job)
+    if axis is None or math.prod(job.shape) <= most:
         bare = job._replace(arrays=dict.fromkeys(job.arrays))
         tile = partial(_evaluate_tile, evaluate, adapter, bare)
         return adapter._checkpoint(tile, list(job.arrays.values()))
 
     size = job.shape[axis]
-    firsts = _in_tiles(evaluate, adapter, _section(job, axis, 0, size // 2), tile_size)
-    seconds = _in_tiles(evaluate, adapter, _section(job, axis, size // 2, size), tile_size)
+    firsts = _in_tiles(evaluate, adapter, section(job, axis, 0, size // 2), most)
+    seconds = _in_tiles(evaluate, adapter, section(job, axis, size // 2, size), most)
     return [
         cast(adapter, first + second, result.dtype)
         if result.shape[axis] == 1
@@ -100,7 +106,7 @@ def _evaluate_tile(
         return evaluate(adapter, job._replace(arrays=dict(zip(job.arrays, arrays, strict=True))))
 
 
-def _section(job: Job, axis: int, start: int, stop: int) -> Job:
+def section(job: Job, axis: int, start: int, stop: int) -> Job:
     def shortened(shape: Shape) -> Shape:
         return (*shape[:axis], stop - start, *shape[len(shape) + axis + 1 :])
 

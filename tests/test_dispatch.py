@@ -227,6 +227,16 @@ class HalfMarked:
     def arrayops_implementation(self, request): ...
 
 
+class NoArgument:
+    @ao.hookimpl
+    def arrayops_implementation(self): ...
+
+
+class Async:
+    @ao.hookimpl
+    async def arrayops_implementation(self, request): ...
+
+
 class WrongArgument:
     @ao.hookimpl
     def arrayops_implementation(self, op): ...
@@ -237,6 +247,8 @@ class WrongArgument:
     [
         (TypeError, "arrayops_implementaton", Misspelt(), {}),
         (TypeError, "'op'", WrongArgument(), {}),
+        (TypeError, "the one parameter request", NoArgument(), {}),
+        (TypeError, "must not be async", Async(), {}),
         (TypeError, "must be positional", KeywordOnly(), {}),
         (TypeError, "arrayops_implementation unmarked", HalfMarked(), {}),
         (TypeError, "has no hook", object(), {}),
@@ -264,6 +276,9 @@ def test_a_faulty_registration_is_refused(error, message, plugin, options):
         ),
         (TypeError, "ops 'softplus'; give a list", Capabilities(ops="softplus")),
         (TypeError, "list KnownFailures", Capabilities(known_failures=["softplus"])),
+        (TypeError, "list KnownFailures", Capabilities(known_failures=KnownFailure(reason=""))),
+        (TypeError, "describe 'fast'; give a function", Capabilities(describe="fast")),
+        (ValueError, "unknown op \\['tanh'\\]", Capabilities(ops=[["tanh"]])),
         (TypeError, "arrayops.plugin.Capabilities", {"ops": []}),
     ],
 )

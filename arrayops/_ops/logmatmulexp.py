@@ -11,7 +11,7 @@ from arrayops._formula import Math
 from arrayops._matmul import Matmul
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import masked_partials
-from arrayops._ops.logsumexp import log_sum_exp
+from arrayops._ops.logsumexp import log_sum_exp, merge_log_sums
 from arrayops._ops.softmax import SOFTMAX
 from arrayops._types import Array
 
@@ -29,6 +29,7 @@ def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
 LOGMATMULEXP = Matmul(
     name="logmatmulexp",
     value=lambda xp, a, b: log_sum_exp(xp, _log_products(xp, a, b)),
+    merge=merge_log_sums,
     rule=masked_partials(_partials),
     bounds=Bounds(value=8, first=16, second=64, half=0.52),
 )

@@ -39,6 +39,12 @@ class _WeightedSum(NamedTuple):
         return self.leaders + self.rest
 
 
+def _over_unit(xp: Math, x: Array, unit: Array) -> Array:
+    # XLA multiplies by the reciprocal, which for the largest numbers it flushes to 0.
+    shrink = xp.where(unit > 0.5 / xp.smallest_normal, 0.25, 1.0)
+    return x / (unit * shrink) * shrink
+
+
 def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _WeightedSum:
     x, b = masked(xp, x, where, -math.inf), masked(xp, b, where, 0.0)
     # An infinite weight makes an infinite term, unless e^x is 0.
@@ -57,7 +63,7 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
     t = xp.where(xp.isinf(x) & is_first, 0.0, x - xp.where(peak == -math.inf, 0.0, peak))
     # e^t goes in as two halves, for it may be out of range when its term is not.
     root = xp.exp(0.5 * xp.where((b == 0.0) & xp.isinf(xp.exp(0.5 * t)), 0.0, t))
-    terms = b * root / unit * root
+    terms = _over_unit(xp, b * root, unit) * root
     leaders = xp.row_sum(xp.where(is_leader, terms, 0.0))
     rest = xp.row_sum(xp.where(is_leader, 0.0, terms))
 
@@ -71,6 +77,10 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
 def log_sum_exp(xp: Math, x: Array) -> Array:
     peak = xp.row_max(x)
     return peak + log_sum_below_peak(xp, below_peak(xp, x, peak))
+
+
+def merge_log_sums(xp: Math, terms: Array) -> tuple[Array]:
+    return (log_sum_exp(xp, terms),)
 
 
 def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_sign: bool) -> Any:
@@ -107,7 +117,7 @@ def _shares_per_weight(xp: Math, x: Array, b: Array, where: Array | None) -> Arr
     """e^x / Σ b·e^x: the derivative in b."""
     parts = _weighted_sum(xp, x, b, where)
     root = xp.exp(0.5 * parts.exponents)
-    return _over_total(xp, root / parts.unit * root, parts.total)
+    return _over_total(xp, _over_unit(xp, root, parts.unit) * root, parts.total)
 
 
 def _shares_vjp(xp: Math, v: Array, x: Array, b: Array, where: Array | None) -> dict[str, Array]:
@@ -179,6 +189,7 @@ LOGSUMEXP = Rowwise(
     optional=("b", "where"),
     options={"keepdims": flag, "return_sign": flag},
     value=_logsumexp,
+    merge=merge_log_sums,
     rule=Products(
         vjp=lambda xp, grad, **operands: _scaled_partials(xp, {"x": grad, "b": grad}, **operands),
         jvp=_logsumexp_jvp,

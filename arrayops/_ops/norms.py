@@ -28,11 +28,16 @@ def _vector_norm(xp: Math, x: Array) -> Array:
     return row.size / xp.where(is_infinite, 1.0, row.scale) + xp.where(is_infinite, math.inf, 0.0)
 
 
+def _merge_norms(xp: Math, terms: Array) -> tuple[Array]:
+    return (_vector_norm(xp, terms),)
+
+
 VECTOR_NORM = Rowwise(
     name="vector_norm",
     reduces=True,
     options={"keepdims": flag},
     value=_vector_norm,
+    merge=_merge_norms,
     rule=Partials(lambda xp, x: {"x": _unit(xp, x)}),
     bounds=Bounds(value=8, first=16, second=64, half=0.52),
 )
@@ -83,10 +88,10 @@ def normalize(x: Array, /, *, axis: Axis = -1) -> Array:
 
 def _cosine(xp: Math, x1: Array, x2: Array) -> Array:
     u1, u2 = _unit(xp, x1), _unit(xp, x2)
-    # This divisor is 1 but for rounding, which it cancels: a vector with itself gives exactly 1.
-    squares = xp.row_sum(u1 * u1) * xp.row_sum(u2 * u2)
-    cosine = xp.row_sum(u1 * u2) / xp.sqrt(xp.where(squares == 0.0, 1.0, squares))
-    return xp.where(cosine > 1.0, 1.0, xp.where(cosine < -1.0, -1.0, cosine))
+    # Near ±1 the chord between them says more, and a vector with itself gives exactly 1.
+    above, below = (0.5 * xp.row_sum(chord * chord) for chord in (u1 - u2, u1 + u2))
+    cosine = xp.row_sum(u1 * u2)
+    return xp.where(cosine > 0.5, 1.0 - above, xp.where(cosine < -0.5, below - 1.0, cosine))
 
 
 def _cosine_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Huge]:

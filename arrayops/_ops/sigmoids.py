@@ -89,7 +89,7 @@ def log_sigmoid(x: Array, /, *, out: Array | None = None) -> Array:
 
 def _logit(xp: Math, x: Array) -> Array:
     # Near 0.5, both 1 - x and 1 - 2m are exact. A subnormal m is scaled, or its odds overflow.
-    m = xp.where(x > 0.5, 1.0 - x, x + 0.0)
+    m = xp.where(x > 0.5, 1.0 - x, xp.where(x == 0.0, 0.0, x))
     is_subnormal = is_below_normal(xp, m)
     m = m * xp.where(is_subnormal, 2.0**64, 1.0)
     size = xp.log1p((1.0 - 2.0 * m) / m) + xp.where(is_subnormal, _LOG_2_TO_64, 0.0)
@@ -97,8 +97,8 @@ def _logit(xp: Math, x: Array) -> Array:
 
 
 def _logit_slope(xp: Math, x: Array) -> Array:
-    variance = x * (1.0 - x) + 0.0
-    return nan_unless(xp, ~(variance < 0.0)) / variance
+    variance = x * (1.0 - x)
+    return nan_unless(xp, ~(variance < 0.0)) / xp.abs(variance)
 
 
 def _logit_curvature(xp: Math, x: Array) -> Array:

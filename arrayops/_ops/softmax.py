@@ -24,7 +24,8 @@ def below_peak(xp: Math, x: Array, peak: Array) -> Array:
 
 def excess_over_one(xp: Math, t: Array, e: Array) -> Array:
     """Σ e - 1, for e = e^t and t from `below_peak`; or 0 for a row of -inf."""
-    peaks = xp.row_sum(xp.where(t == 0.0, e, 0.0))
+    # At 0, 1 + t has the value and slope of e. With one use of e, a compiler need not store it.
+    peaks = xp.row_sum(xp.where(t == 0.0, 1.0 + t, 0.0))
     rest = xp.row_sum(xp.where(t == 0.0, 0.0, e))
     return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
 

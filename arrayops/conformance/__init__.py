@@ -27,6 +27,8 @@ def assert_conforms(
     AssertionError with the report if a check fails or none could run.
     """
     __tracebackhide__ = True
+    if not callable(function):
+        raise TypeError(f"assert_conforms: function is {function!r}; pass the function to check")
     # Every pytest run imports this package, for the kit's options, and must not pay for the kit.
     from arrayops.conformance._plan import Selection, Target, plan
     from arrayops.conformance._report import Report

@@ -1,13 +1,13 @@
 """One call to check, described in NumPy arrays so that it serves every library."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from arrayops.conformance._formats import FLOAT32, Array, Format, is_float_array
+from arrayops.conformance._formats import FORMATS, Array, Format, is_float_array
 from arrayops.conformance._reference.arithmetic import PERIOD
 
 Layout = Callable[[Array], Array]
@@ -44,13 +44,15 @@ class Case:
     def varied(self, how: str, **arguments: Any) -> Self:
         return replace(self.with_options(arguments), name=f"{self.name}, {how}")
 
-    def without_subnormals(self) -> Self:
-        """With 0 for each input that is subnormal in float32, and is not a float64."""
+    def without_subnormals(self, formats: Collection[Format]) -> Self:
+        """With 0 for each input that is subnormal in a working format among these."""
 
         def flushed(value: Any) -> Any:
-            if not is_float_array(value) or value.dtype == np.float64:
+            if not is_float_array(value):
                 return value
-            return np.where(np.abs(value.astype(np.float32)) < FLOAT32.tiny, value * 0, value)
+            working = FORMATS[value.dtype.name].working
+            is_lost = (np.abs(value.astype(working.dtype)) < working.tiny) & (working in formats)
+            return np.where(is_lost, value * 0, value)
 
         arguments = {name: flushed(value) for name, value in self.arguments.items()}
         return replace(self, arguments=arguments, direction=flushed(self.direction))

@@ -51,7 +51,7 @@ def _load(name: str) -> Callable[..., Any]:
     sys.path.insert(0, os.getcwd())
     try:
         function: object = pkgutil.resolve_name(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Misuse(f"cannot load {name}, which must be MODULE:FUNCTION ({error!r})") from None
     if not callable(function):
         raise Misuse(f"{name} is a {type(function).__name__}; name a function, as MODULE:FUNCTION")

@@ -18,17 +18,18 @@ _MOST_ENTRIES = 200
 
 
 def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
-    """For a wrong value or gradient on few enough numbers; otherwise nothing."""
+    """For a wrong value or gradient on few enough numbers, in a plain layout; otherwise nothing."""
     kind, _, name = failure.what.rpartition(" in ")
     is_gradient = kind in ("vjp", "gradient", "native gradient")
-    if trial.case.copies > 1 or not (is_gradient or failure.what.startswith("value")):
+    is_plain = trial.case.copies == 1 and trial.case.layout is np.copy and task.check != "mutation"
+    if not is_plain or not (is_gradient or failure.what.startswith("value")):
         return ""
     case, arguments = trial.case, dict(trial.case.arguments)
     if is_gradient:
         cotangent = trial.oracle.cotangent if not isinstance(case, Edge) else case.cotangent
         shape = tuple(trial.call().results()[0].shape)
         arguments["cotangent"] = case.format.round(np.broadcast_to(cotangent, shape))
-    arrays = {k: case.laid_out(v) for k, v in arguments.items() if isinstance(v, np.ndarray)}
+    arrays = {k: v for k, v in arguments.items() if isinstance(v, np.ndarray)}
     if failure.index and _is_batched(OPS[task.op], arguments, arrays):
         arrays = {key: array[failure.index[0]][None] for key, array in arrays.items()}
     if sum(array.size for array in arrays.values()) > _MOST_ENTRIES:
@@ -49,10 +50,8 @@ def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
     options = stranger.translated(given) if stranger else given
     call = ", ".join([*map(repr, data), *(f"{key}={value!r}" for key, value in options.items())])
     if stranger:
-        lines.append(f"result = function({call})")
-        if is_gradient:
-            lines.insert(-1, f"{name}.requires_grad_()")
-            lines.append(f"result, = torch.autograd.grad(result, {name}, cotangent)")
+        call = f"function({call})"
+        lines += library.gradient_source(call, name) if is_gradient else [f"result = {call}"]
     else:
         pulled = f"ao.vjp(ao.{task.op}, {call}, wrt=({name!r},))[1](cotangent)[0]"
         lines.append(f"result = {pulled if is_gradient else f'ao.{task.op}({call})'}")

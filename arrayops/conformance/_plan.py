@@ -13,7 +13,7 @@ from arrayops._registry import PORTABLE, registered
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import SUBJECTS, Subject
 from arrayops.conformance._checks import accuracy, edges, leaks, mutation, second_order
-from arrayops.conformance._formats import FORMATS, Format
+from arrayops.conformance._formats import FLOAT32, FORMATS, Format
 from arrayops.conformance._inputs import dtypes, layouts
 from arrayops.conformance._inputs.edges import edges_of
 from arrayops.conformance._libraries import Library, load_library
@@ -39,7 +39,8 @@ class Target:
     @cached_property
     def library(self) -> Library:
         library = load_library(self.library_name)
-        library.flushes_subnormals |= self.capabilities.flushes_subnormals
+        if self.capabilities.flushes_subnormals:
+            library.flushed_formats += (FLOAT32,)
         return library
 
     @cached_property

@@ -1,6 +1,7 @@
 """The options, collection and summary of ``pytest --pyargs arrayops.conformance``."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,29 +50,30 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    """A run that checked nothing is no pass."""
+    """A target of which nothing was checked is no pass."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if (
-        reporter
-        and not reporter.getreports("passed")
-        and (reporter.getreports("skipped") or reporter.getreports("xfailed"))
-    ):
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    if reporter:
+        passed = set(_recorded(reporter, "target", ["passed"]))
+        if set(_recorded(reporter, "target", ["skipped", "xfailed"])) - passed:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _recorded(
+    reporter: Any, wanted: str, outcomes: Sequence[str] = ("passed", "failed", "xfailed")
+) -> list[Any]:
+    return [
+        value
+        for outcome in outcomes
+        for report in reporter.getreports(outcome)
+        for name, value in report.user_properties
+        if name == wanted
+    ]
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    def recorded(wanted: str) -> list[Any]:
-        return [
-            value
-            for outcome in ("passed", "failed", "xfailed")
-            for report in terminalreporter.getreports(outcome)
-            for name, value in report.user_properties
-            if name == wanted
-        ]
-
     terminalreporter.section("implementations that ran")
-    for description, count in sorted(Counter(recorded("ran")).items()):
+    for description, count in sorted(Counter(_recorded(terminalreporter, "ran")).items()):
         terminalreporter.line(f"{count:5} checks of {description}")
-    if errors := recorded("error"):
+    if errors := _recorded(terminalreporter, "error"):
         terminalreporter.section("worst errors in ULPs: value / first / second derivative")
         terminalreporter.line(table(errors))

@@ -23,8 +23,12 @@ class Report:
 
     @property
     def has_passed(self) -> bool:
-        """A run that checked nothing is no pass."""
-        return self.counts["passed"] > 0 and not any(r.is_bad for r in self.results.values())
+        """A target of which nothing was checked is no pass."""
+        is_sound = not any(result.is_bad for result in self.results.values())
+        return is_sound and bool(self.results) and not self._unchecked_targets()
+
+    def _unchecked_targets(self) -> list[str]:
+        return [target for target, part in self.by_target().items() if not part.counts["passed"]]
 
     def verdict(self) -> str:
         counts = ", ".join(f"{status}: {count}" for status, count in sorted(self.counts.items()))
@@ -32,7 +36,8 @@ class Report:
             return f"Passed ({counts})."
         if any(result.is_bad for result in self.results.values()):
             return f"FAILED ({counts})."
-        return f"FAILED, since nothing passed ({counts or 'no check applies'})."
+        where = "".join(f" on {target}" for target in self._unchecked_targets()[:1])
+        return f"FAILED, since nothing passed{where} ({counts or 'no check applies'})."
 
     def by_target(self) -> dict[str, "Report"]:
         parts: dict[str, dict[Task, Result]] = defaultdict(dict)
@@ -63,6 +68,7 @@ class Report:
             if result.checked:
                 declined = ", less the cases that it declined" * bool(result.declined)
                 remarks[f"ran on {', '.join(sorted(result.ran))}{declined}"] += 1
+                remarks.update(f"partly skipped: {reason}" for reason in result.skip_reasons)
             else:
                 remarks[f"skipped: {result.skip_reason}"] += 1
             if result.status == "known failure":
@@ -116,6 +122,7 @@ def _record(task: Task, result: Result) -> dict[str, Any]:
         "check": task.check,
         "status": result.status,
         "reason": result.known_failure if result.checked else result.skip_reason,
+        "skipped_for": sorted(result.skip_reasons),
         "ran": sorted(result.ran),
         "cases": result.checked,
         "declined": result.declined,

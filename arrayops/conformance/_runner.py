@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayops._call import Verdict, watching
 from arrayops._capabilities import undeclared
+from arrayops._registry import HOOK_FAILED, NOT_OFFERED
 from arrayops.conformance._paste import lines_to_paste
 from arrayops.conformance._plan import CHECKS, Task
 from arrayops.conformance._stranger import Unsupported
@@ -25,8 +26,13 @@ class Result:
     """Who answered the cases that were checked, such as "value: fused-cpu"."""
     failures: list[str] = field(default_factory=list)
     errors: list[Error] = field(default_factory=list)
-    skip_reason: str = ""
+    skip_reasons: set[str] = field(default_factory=set)
+    """Why it, or some of its cases or steps, did not run."""
     known_failure: str | None = None
+
+    @property
+    def skip_reason(self) -> str:
+        return "; ".join(sorted(self.skip_reasons)) or "it has no case"
 
     @property
     def status(self) -> Status:
@@ -57,32 +63,33 @@ class Result:
 
 @np.errstate(all="ignore")  # references overflow on purpose; each call of an op turns errors on
 def run(task: Task) -> Result:
-    result = Result(known_failure=task.known_failure, skip_reason="it has no case")
+    result = Result(known_failure=task.known_failure)
     if refusal := _refusal(task):
-        result.skip_reason = refusal
+        result.skip_reasons.add(refusal)
         return result
     for case in CHECKS[task.check].cases(task):
-        if task.library.flushes_subnormals:
-            if case.has_subnormal_steps and case.format.working.name == "float32":
+        if flushed := task.library.flushed_formats:
+            if case.has_subnormal_steps and case.format.working in flushed:
                 continue
-            case = case.without_subnormals()
+            case = case.without_subnormals(flushed)
         # Someone's own function answers for warnings in one check, so that they hide nothing else.
         is_strict = task.function is None or task.check == "edges"
         trial = Trial(task.library, task.subject, case, task.full, is_strict)
         try:
-            with task.target.preferred(), watching() as log:
+            with task.target.preferred(), task.library.set_up_for(case), watching() as log:
                 failure = _failure_of(task, trial)
             # A failure counts whoever answered: a backend may do harm and then decline.
-            if failure is None:
-                _check_who_answered(task.target.implementation, log)
+            failure = failure or _failure_to_answer(task, log)
         except Unsupported as error:
             result.declined += 1
-            result.skip_reason = str(error)
+            result.skip_reasons.add(str(error))
             continue
         result.checked += 1
         result.ran |= {f"{each.direction}: {each.backend}" for each in log if each.refusal is None}
         if task.subject.stranger:
             result.ran.add(f"function: {task.subject.stranger.name}")
+            if vars(trial).get("has_forward_mode") is False:
+                result.skip_reasons.add("it has no forward-mode derivative")
         result.errors += trial.errors
         result.failures += [failure] if failure else []
     return result
@@ -96,13 +103,24 @@ def _refusal(task: Task) -> str | None:
     return None
 
 
-def _check_who_answered(name: str | None, log: list[Verdict]) -> None:
+def _failure_to_answer(task: Task, log: list[Verdict]) -> str | None:
+    """A hook that broke. Raises `Unsupported` if others did what the check is about."""
+    name = task.target.implementation
+    refusals = [each for each in log if each.backend == name and each.refusal is not None]
+    for each in refusals:
+        if str(each.refusal).startswith(HOOK_FAILED):
+            return f"asked for the {each.direction}, {each.refusal}"
+    # A backend that offers no vjp is meant to get ours, and that is checked.
+    declined = [
+        each for each in refusals if each.direction == "vjp" and each.refusal != NOT_OFFERED
+    ]
+    if task.check == "gradients" and declined:
+        log, refusals = [each for each in log if each.direction == "vjp"], declined
     names = {each.backend for each in log if each.refusal is None}
     if name is not None and name not in names:
-        refusals = [f": {each.refusal}" for each in log if each.backend == name]
-        raise Unsupported(
-            f"{' and '.join(sorted(names))} ran instead of {name}{''.join(refusals[:1])}"
-        )
+        reason = f": {refusals[0].refusal}" if refusals else ""
+        raise Unsupported(f"{' and '.join(sorted(names))} ran instead of {name}{reason}")
+    return None
 
 
 def _failure_of(task: Task, trial: Trial) -> str | None:
@@ -114,7 +132,7 @@ def _failure_of(task: Task, trial: Trial) -> str | None:
         return f"{trial.case.name}: {failure}{lines_to_paste(task, trial, failure)}"
     except FloatingPointError as error:
         return f"{trial.case.name}: a floating-point warning, {error}\n{trial.describe()}"
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if task.function is not None and isinstance(error, NotImplementedError):
             raise Unsupported(str(error).partition("\n")[0]) from None
         return f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"

@@ -25,8 +25,12 @@ class Stranger:
         self._signature: inspect.Signature | None
         try:
             self._signature = inspect.signature(function)
-        except ValueError:  # as for most functions written in C, which then get no options
+        except ValueError:  # as for most functions written in C
             self._signature = None
+        self._is_open = self._signature is None or any(
+            each.kind is each.VAR_KEYWORD for each in self._signature.parameters.values()
+        )
+        """Whether only a call can tell which options it takes."""
 
     @property
     def name(self) -> str:
@@ -40,11 +44,15 @@ class Stranger:
         return "function = ...  # yours"
 
     def name_for(self, option: str) -> str | None:
-        parameters = self._signature.parameters if self._signature else {}
-        for name in (option, _ALIASES.get(option, option)):
-            if name in parameters and parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY:
-                return name
-        return None
+        return next(filter(self._has, (option, _ALIASES.get(option, option))), None)
+
+    def _has(self, name: str) -> bool:
+        parameter = self._signature.parameters.get(name) if self._signature else None
+        return parameter is not None and parameter.kind != parameter.POSITIONAL_ONLY
+
+    def _requires(self, name: str) -> bool:
+        assert self._signature
+        return self._signature.parameters[name].default is inspect.Parameter.empty
 
     def __call__(self, *data: Any, **options: Any) -> Any:
         passed = self.translated(options)
@@ -53,15 +61,26 @@ class Stranger:
                 self._signature.bind(*data, **passed)
             except TypeError as error:
                 raise Unsupported(f"{self.name} cannot be called so: {error}") from None
-        return self.function(*data, **passed)
+        try:
+            return self.function(*data, **passed)
+        except TypeError as error:
+            if self._is_open and (guessed := [n for n in passed if not self._has(n)]):
+                raise Unsupported(
+                    f"{self.name} does not take this {' or '.join(guessed)}"
+                ) from error
+            raise
 
     def translated(self, options: dict[str, Any]) -> dict[str, Any]:
         """Our defaults are spelt out, since the function's own may differ."""
         passed = {}
         for option, default in self._defaults.items():
             value, name = options.get(option, default), self.name_for(option)
-            if name is None and (hasattr(value, "shape") or value != default):
+            is_default = not hasattr(value, "shape") and value == default
+            if name is not None:
+                if value is not None or option == "axis" or self._requires(name):
+                    passed[name] = value
+            elif self._is_open and (option == "axis" or not is_default):
+                passed[option] = value
+            elif not is_default:
                 raise Unsupported(f"{self.name} does not take {option}")
-            if name is not None and (value is not None or option == "axis"):
-                passed[name] = value
         return passed

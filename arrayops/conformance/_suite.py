@@ -7,6 +7,7 @@ from arrayops.conformance._runner import run
 
 
 def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:
+    request.node.user_properties.append(("target", str(task.target)))
     result = run(task)
     if result.status == "skipped":
         pytest.skip(f"{task.target}: {result.skip_reason}")

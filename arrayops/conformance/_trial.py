@@ -11,7 +11,7 @@ import arrayops as ao
 from arrayops._op import OPS
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import Subject
-from arrayops.conformance._formats import FLOAT32, FORMATS, Array, Format, is_float_array
+from arrayops.conformance._formats import FORMATS, Array, Format, is_float_array
 from arrayops.conformance._inputs.edges.edge import Edge
 from arrayops.conformance._judge import ulps
 from arrayops.conformance._libraries import Library, Native, Natives
@@ -45,6 +45,7 @@ class Call:
 
     def __init__(self, library: Library, subject: Subject, case: Case, is_strict: bool) -> None:
         self._subject, self._wrt, self._autodiff = subject, case.wrt, library.autodiff
+        self._compiled = library.compiled
         self._errstate = partial(np.errstate, all="raise" if is_strict else "ignore")
         self.arrays = {
             name: library.wrap(case.in_memory(value))
@@ -55,7 +56,9 @@ class Call:
         self.primals = [self.arrays[name] for name in case.wrt]
 
     def results(self, **replaced: Any) -> Natives:
-        return _as_tuple(self._apply(self._subject.stranger or self._subject.function, **replaced))
+        function = self._subject.stranger or self._subject.function
+        compiled = self._compiled(lambda arrays: self._apply(function, **arrays))
+        return _as_tuple(compiled(self.arrays | replaced))
 
     def function(self, *primals: Native) -> Natives:
         """The differentiable result as a function of `primals`, for native autodiff."""
@@ -79,10 +82,9 @@ class Call:
 
     def native_tangent(self, name: str, tangent: Native) -> Native:
         assert self._autodiff
-        primals = [self.arrays[name]]
-        return self._autodiff.forward(lambda x: self.results(**{name: x})[:1], primals, [tangent])[
-            0
-        ]
+        x = self.arrays[name]
+        (dot,) = self._autodiff.forward(lambda x: self.results(**{name: x})[:1], [x], [tangent])
+        return dot
 
     def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
         options = self._arguments | replaced
@@ -111,6 +113,18 @@ class Trial:
     def oracle(self) -> Oracle:
         return Oracle(self.subject.formula, self.case)
 
+    @cached_property
+    def has_forward_mode(self) -> bool:
+        """Someone's own function may have a hand-written backward pass, and nothing more."""
+        if not self.has_derivatives or self.subject.stranger is None:
+            return self.has_derivatives
+        name = self.case.wrt[0]
+        try:
+            self.call().jvp(name, self.wrap(np.ones_like(self.case.arguments[name])))
+        except (NotImplementedError, TypeError) as error:  # torch's and JAX's
+            return "jvp" not in str(error) and "forward" not in str(error)
+        return True
+
     def call(self) -> Call:
         return Call(self.library, self.subject, self.case, self.is_strict)
 
@@ -134,7 +148,7 @@ class Trial:
         # A float64 parameter beside float32 data has a gradient that was computed in float32.
         format = min(format, working, key=lambda each: each.precision)
         is_gradient = order > 0 or self.subject.is_backward
-        flushes = self.library.flushes_subnormals and working == FLOAT32
+        flushes = working in self.library.flushed_formats
         bound, growth, is_relative = self._bound(order, format)
         errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
         worst = np.unravel_index(np.argmax(errors), errors.shape)

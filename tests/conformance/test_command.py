@@ -26,6 +26,9 @@ MINE = """
     def clamped(x):
         return x.clamp(min=0) + (-x.abs()).exp().log1p()
 
+    def leaves(x):
+        raise SystemExit(0)
+
     def chatty(x, beta=7):
         print("called")
         import arrayops
@@ -37,6 +40,7 @@ MINE = """
 def command(monkeypatch, capsys, tmp_path):
     """Runs `arrayops` beside the module `mine`, and returns its status, output and errors."""
     (tmp_path / "mine.py").write_text(textwrap.dedent(MINE))
+    (tmp_path / "exits.py").write_text("raise SystemExit(0)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
 
@@ -55,13 +59,13 @@ def command(monkeypatch, capsys, tmp_path):
 def backend():
     """Registers one function as the value of every op."""
 
-    def register(function, name="mine", **declared):
+    def register(function, name="mine", vjp=lambda: None, **declared):
         class Plugin:
             capabilities = Capabilities(**declared)
 
             @ao.hookimpl
             def arrayops_implementation(self, request):
-                return function if request.direction == "value" else None
+                return function if request.direction == "value" else vjp()
 
         ao.register_backend(Plugin(), name=name)
         names.append(name)
@@ -190,6 +194,8 @@ def test_a_backend_may_declare_that_it_flushes(flushes, status, command, backend
         ("conform --dtype int8", "unknown dtype for numpy: 'int8'"),
         ("conform --check speed", "unknown check 'speed'"),
         ("conform --backend nonesuch", "nonesuch"),
+        ("conform --backend .x", "'.x' is no module's name"),
+        ("check exits:f --as tanh", "SystemExit"),
         ("conform --backend numpy:nonesuch", "no implementation is named 'nonesuch'"),
         ("conform --html nowhere/page.html", "name a file in a folder that exists"),
         ("check mine:naive", "--as"),
@@ -253,6 +259,87 @@ def test_assert_conforms_skips_the_options_that_a_function_lacks():
         AssertionError, match=r"missing a required argument: 'y'[\s\S]*nothing passed"
     ):
         assert_conforms(lambda x, y: x, "sigmoid")
+
+
+def test_a_function_that_exits_has_failed(command):
+    status, printed, _ = command("check", "mine:leaves", "--as=tanh", "--check=values")
+    assert (status, "SystemExit" in printed) == (1, True)
+
+
+def test_assert_conforms_needs_a_function():
+    with pytest.raises(TypeError, match="function is None"):
+        assert_conforms(None, "tanh")
+
+
+def sound(x):
+    with ao.use("portable"):
+        return ao.sigmoid(x)
+
+
+@pytest.mark.filterwarnings("ignore:arrayops backend")
+@pytest.mark.parametrize(
+    ("vjp", "wanted"),
+    [(lambda: None, "passed"), (lambda: ao.Decline("no"), "skipped"), (lambda: 1 / 0, "failed")],
+)
+def test_gradients_that_a_backend_does_not_give(vjp, wanted, command, backend):
+    _, printed, _ = command(
+        "conform", *backend(sound, vjp=vjp), *SIGMOID, "--check=gradients", "--json"
+    )
+    assert statuses(printed) == {"gradients": wanted}
+
+
+def test_an_implementation_that_raises_is_named(command, backend):
+    _, printed, _ = command("conform", *backend(lambda x: 1 / 0), *SIGMOID, "--check=values")
+    assert "cases failed (value: mine)" in printed
+
+
+def test_each_target_must_pass_something(command, backend):
+    options = *backend(lambda x: ao.Decline("no")), "--backend=numpy:portable"
+    status, printed, _ = command("conform", *options, *SIGMOID, "--check=values")
+    assert (status, "nothing passed on numpy:mine" in printed) == (1, True)
+
+
+def test_a_function_with_no_signature_gets_its_axis(command):
+    pytest.importorskip("torch")
+    words = ["torch:softmax", "--as=softmax", "--backend=torch", "--dtype=float32"]
+    (record,) = json.loads(command("check", *words, "--check=values", "--json")[1])["results"]
+    assert record["cases"] > 10
+    assert "softmax does not take this axis or where" in record["skipped_for"]
+    assert not any("TypeError" in failure for failure in record["failures"])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, **options: ao.softmax(x, **options),
+        lambda x, axis, where: ao.softmax(x, axis, where=where),
+    ],
+)
+def test_a_function_gets_every_option_that_it_can_take(function, command, monkeypatch):
+    monkeypatch.setattr(np, "checked", function, raising=False)
+    words = ["numpy:checked", "--as=softmax", "--dtype=float32", "--check=edges", "--json"]
+    status, printed, _ = command("check", *words)
+    assert (status, json.loads(printed)["results"][0]["declined"]) == (0, 0)
+
+
+def test_a_function_with_only_a_backward_pass_is_checked_in_reverse_mode(command, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    class Selu(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return ao.selu(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return ao.selu_backward(grad, *ctx.saved_tensors)
+
+    monkeypatch.setattr(torch, "checked", lambda x: Selu.apply(x), raising=False)
+    words = ["torch:checked", "--as=selu", "--backend=torch", "--dtype=float32"]
+    status, printed, _ = command("check", *words)
+    assert re.search(r"selu +8 ok\n", printed), printed
+    assert (status, "partly skipped: it has no forward-mode derivative" in printed) == (0, True)
 
 
 def test_the_page_is_self_contained_and_keeps_a_plugins_words_as_text(command, backend, tmp_path):

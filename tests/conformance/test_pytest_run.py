@@ -57,6 +57,7 @@ def test_an_implementation_that_does_not_run_is_skipped(kit):
     assert outcomes(done) == {"passed": 1, "skipped": 1}, done.stdout
     assert "numpy:fused-cpu: portable ran instead of fused-cpu" in done.stdout
     assert "checks of numpy:fused-cpu" not in done.stdout
+    assert done.returncode == pytest.ExitCode.TESTS_FAILED
 
 
 def test_a_run_that_checked_nothing_fails(kit):

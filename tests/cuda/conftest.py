@@ -3,7 +3,7 @@ import pytest
 
 import arrayops as ao
 import arrayops_fused.cuda
-from arrayops._registry import offer
+from arrayops._registry import Backend
 
 
 @pytest.fixture
@@ -13,13 +13,13 @@ def use_device(monkeypatch):
     def use(device):
         engine = device.engine()
         monkeypatch.setattr(arrayops_fused.cuda, "_engine_on", lambda index: engine)
-        offer.cache_clear()
+        Backend.offer.cache_clear()
         return device
 
     monkeypatch.setattr(emulation.standin_cupy.state, "flushes", False)
     with ao.use("fused-cuda"):
         yield use
-    offer.cache_clear()
+    Backend.offer.cache_clear()
 
 
 @pytest.fixture

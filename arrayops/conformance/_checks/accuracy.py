@@ -12,7 +12,7 @@ def gradients(trial: Trial) -> None:
     """Both modes, by `vjp` and `jvp` and by the library's own autodiff."""
     _reverse_mode(trial)
     # One argument moves at a time, so that a large derivative cannot hide a wrong small one.
-    for name in trial.case.wrt:
+    for name in trial.case.wrt if trial.has_forward_mode else ():
         _jvp(trial, name)
         _native_tangent(trial, name)
 
@@ -28,7 +28,8 @@ def each_direction(trial: Trial) -> None:
     values(trial)
     if trial.case.order and trial.has_derivatives:
         _reverse_mode(trial)
-        _jvp(trial, trial.case.wrt[-1])
+        if trial.has_forward_mode:
+            _jvp(trial, trial.case.wrt[-1])
 
 
 def _reverse_mode(trial: Trial) -> None:

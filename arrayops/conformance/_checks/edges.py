@@ -36,7 +36,7 @@ def _derivatives(trial: Trial, edge: Edge, shape: tuple[int, ...]) -> None:
         if autodiff:
             got = autodiff.reverse(call.function, call.primals, [cotangent])[position]
             _expect(trial, f"native gradient in {name}", 1, got, wanted)
-    if edge.tangent is not None:
+    if edge.tangent is not None and trial.has_forward_mode:
         _expect(trial, "jvp along ones", 1, call.jvp(edge.wrt[0], ones), edge.tangent)
 
     if autodiff and edge.second is not None:
@@ -44,7 +44,7 @@ def _derivatives(trial: Trial, edge: Edge, shape: tuple[int, ...]) -> None:
         def gradient(x: Native) -> Natives:
             return autodiff.reverse(call.function, [x, *call.primals[1:]], [cotangent])[:1]
 
-        for mode in (autodiff.reverse, autodiff.forward):
+        for mode in (autodiff.reverse, autodiff.forward)[: 1 + trial.has_forward_mode]:
             (got,) = mode(gradient, call.primals[:1], [ones])
             _expect(trial, f"{mode.__name__} over reverse", 2, got, edge.second)
 

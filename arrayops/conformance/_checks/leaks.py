@@ -19,7 +19,9 @@ Use = Callable[[Trial, Call], dict[str, Native]]
 def leaks(trial: Trial) -> None:
     uses: dict[str, Use] = {"the op": _value}
     if trial.has_derivatives:
-        uses |= {"vjp": _vjp, "jvp": _jvp}
+        uses["vjp"] = _vjp
+    if trial.has_forward_mode:
+        uses["jvp"] = _jvp
     if trial.library.autodiff:
         uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
     for step, use in uses.items():

@@ -24,7 +24,7 @@ def mutation(trial: Trial) -> None:
     if "read-only" not in trial.library.missing_layouts:
         frozen = replace(trial.case, layout=read_only)
         accuracy.each_direction(Trial(trial.library, trial.subject, frozen, False, trial.is_strict))
-    if trial.subject.takes_out:
+    if trial.subject.takes_out and trial.library.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)
 
@@ -68,7 +68,7 @@ def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> 
     results, pullback = call.vjp()
     watch.after("vjp", results)
     watch.after_both_calls("the pullback", lambda: pullback(cotangent))
-    for name in trial.case.wrt:
+    for name in trial.case.wrt if trial.has_forward_mode else ():
         tangent = trial.wrap(trial.oracle.tangent_of(name))
         watch.add(f"the tangent of {name}", tangent)
         watch.after(f"jvp along {name}", [call.jvp(name, tangent)])

@@ -9,6 +9,8 @@ def second_order(trial: Trial) -> None:
     moves = [_Along(trial, name) for name in trial.case.wrt]
     for along in moves:
         along.reverse_over_reverse()
+    if not trial.has_forward_mode:
+        return
     # Nested forward mode is ten times as slow, so by default each case draws one argument for it.
     draw = seeded(f"{trial.case.name} {trial.case.format.name}")
     for mode in (

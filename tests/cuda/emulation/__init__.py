@@ -18,6 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import arrayops_fused.cuda
 from arrayops.conformance import _libraries
+from arrayops.conformance._libraries.cupy import CuPy
 from arrayops_fused import _engine
 from arrayops_fused.cuda import _launch, _nvrtc
 
@@ -129,13 +130,14 @@ class Device:
         return partial(_engine.run, target._replace(prepare=prepare))
 
 
-class StandIn(_libraries.CuPy):
+class StandIn(CuPy):
     def __init__(self, name):
         super().__init__("cupy")
-        self.flushes_subnormals = name == "standin_cupy"  # the kernels get no such allowance
+        if name == "emulated":
+            self.flushed_formats = ()  # the kernels get no such allowance
 
     def wrap(self, values):
-        standin_cupy.state.flushes = self.flushes_subnormals
+        standin_cupy.state.flushes = bool(self.flushed_formats)
         return super().wrap(values)
 
 

@@ -1,0 +1,25 @@
+"""Raw memory, for putting a layout on a device and for comparing addresses there."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from arrayops.conformance._formats import Array
+from arrayops.conformance._libraries.library import Shape
+
+
+def span_of(values: Array) -> tuple[Array, int]:
+    """A copy of the bytes that an array's elements lie among, and where its first element is."""
+    if values.size == 0:
+        return np.zeros(0, np.uint8), 0
+    start, end = byte_bounds(values)
+    return at_address(start, (end - start,), (1,), 1).copy(), values.ctypes.data - start
+
+
+def at_address(address: int, shape: Shape, strides: Shape, item_size: int) -> Array:
+    """An array over any memory. Over a device's, it serves only to compare addresses."""
+    interface: dict[str, Any] = {"data": (address or 1, True), "shape": shape, "strides": strides}
+    interface |= {"typestr": np.dtype(f"u{item_size}").str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,24 @@
+"""The adapter for Dask arrays. Loading this plugin does not import Dask."""
+
+import sys
+
+from arrayops import hookimpl
+from arrayops.plugin import Adapter, Capabilities
+
+
+@hookimpl
+def arrayops_adapter(array_type: type) -> Adapter | None:
+    if not issubclass(array_type, getattr(sys.modules.get("dask.array"), "Array", ())):
+        return None
+    from arrayops_dask._adapter import ADAPTER
+
+    return ADAPTER
+
+
+def _describe() -> str:
+    import dask.array
+
+    return f"Dask {dask.__version__}, on the devices of its blocks"
+
+
+capabilities = Capabilities(describe=_describe)

@@ -1,0 +1,56 @@
+"""What a worker runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arrayops import _portable
+from arrayops._adapter import Adapter
+from arrayops._formula import Engine, Job, Result
+from arrayops._hooks import Decline, Request
+from arrayops._op import OwnFormula
+from arrayops._registry import adapter_for, registered
+from arrayops._shapes import broadcast
+from arrayops._types import Array
+
+
+@dataclass(frozen=True)
+class NamedEngine:
+    """A built-in backend's engine. It travels by name, since a kernel belongs to one process."""
+
+    backend: str
+    request: Request
+
+    def __call__(self, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
+        answer = next((b.offer(self.request) for b in registered() if b.name == self.backend), None)
+        if not isinstance(answer, OwnFormula):
+            return Decline(f"this worker cannot run {self.backend}")
+        engine: Engine = answer.args[0]
+        return engine(adapter, job)
+
+
+@dataclass(frozen=True)
+class BlockJob:
+    """A job, less its arrays. A result's shape has 1 where it is summed, and 0 elsewhere."""
+
+    engine: Engine
+    job: Job
+
+    def __call__(self, *blocks: Array) -> Any:
+        adapter = adapter_for(blocks[0])
+        arrays = dict(zip(self.job.arrays, map(adapter.accept, blocks), strict=True))
+        shape = broadcast({name: x.shape for name, x in arrays.items()})
+        results = tuple(
+            Result(tuple(one or n for one, n in zip(mask, shape, strict=True)), dtype)
+            for mask, dtype in self.job.results
+        )
+        job = self.job._replace(arrays=arrays, shape=shape, results=results)
+        values = self.engine(adapter, job)
+        if isinstance(values, Decline):
+            values = _portable.engine(adapter, job)
+        # A part of a formula may leave out an operand, and with it an axis.
+        values = [
+            x if x.shape == result.shape else adapter.namespace.broadcast_to(x, result.shape)
+            for x, result in zip(values, results, strict=True)
+        ]
+        return values[0] if len(values) == 1 else tuple(values)

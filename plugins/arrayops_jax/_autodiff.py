@@ -1,0 +1,122 @@
+"""Gives JAX's autodiff an op's own rules, in both modes.
+
+JAX gets reverse mode by transposing the tangent's rule. Ours guard against 0·inf, and so are not
+linear step by step, and each mode has its own order of operations against cancellation. So the
+tangent is a primitive, whose transpose is the op's vjp.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from arrayops._types import Array
+from arrayops.plugin import Differentiable
+from arrayops_jax._sharding import sharded_like, varying_alike
+
+
+def apply_op(op: Differentiable, arrays: Sequence[Array]) -> Any:
+    return _value(op, *varying_alike(arrays))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _value(op: Differentiable, *arrays: Array) -> Any:
+    return op.value(_as_arrays(arrays))
+
+
+@partial(_value.defjvp, symbolic_zeros=True)
+def _value_and_tangent(op: Differentiable, arrays: Sequence[Array], tangents: Sequence[Any]) -> Any:
+    value = _value(op, *arrays)
+    first, *others = value if isinstance(value, tuple) else (value,)
+    moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)}
+    if moving:
+        tangent = _TANGENT.bind(*arrays, *moving.values(), rule=_Rule(op, tuple(moving)))
+    else:
+        tangent = zero_from_primal(first, symbolic_zeros=True)
+    zeros = [zero_from_primal(each, symbolic_zeros=True) for each in others]
+    return value, (tangent, *zeros) if others else tangent
+
+
+class _Rule(NamedTuple):
+    """The primitive's operands are the op's arrays, and then the tangents of those that move."""
+
+    op: Differentiable
+    moving: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        return f"along {self.moving}"
+
+    def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        return operands[: -len(self.moving)], operands[-len(self.moving) :]
+
+
+def _tangent(*operands: Array, rule: _Rule) -> Array:
+    arrays, tangents = rule.split(_as_arrays(operands))
+    by_index = dict(zip(rule.moving, tangents, strict=True))
+    return rule.op.jvp(arrays, [by_index.get(index) for index in range(len(arrays))])
+
+
+def _type_of_tangent(*operands: Any, rule: _Rule) -> Any:
+    return jax.make_jaxpr(partial(_tangent, rule=rule))(*operands).out_avals[0]
+
+
+def _transpose(grad: Any, *operands: Any, rule: _Rule) -> list[Any]:
+    if type(grad) is ad.Zero:
+        return [None] * len(operands)
+    arrays, tangents = rule.split(operands)
+    grad, *arrays = _as_arrays([grad, *arrays])
+    linear = [i for i, v in zip(rule.moving, tangents, strict=True) if ad.is_undefined_primal(v)]
+    gradients = rule.op.vjp(arrays, grad, [index in linear for index in range(len(arrays))])
+    return [None] * len(arrays) + [
+        sharded_like(gradients[i], arrays[i]) if i in linear else None for i in rule.moving
+    ]
+
+
+def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Rule) -> Any:
+    """The tangent is linear in the directions. In the arrays, its formula is differentiated."""
+    (arrays, _), (array_dots, direction_dots) = rule.split(operands), rule.split(dots)
+    terms = []
+    pairs = zip(rule.moving, direction_dots, strict=True)
+    if turning := {index: dot for index, dot in pairs if type(dot) is not ad.Zero}:
+        terms.append(_TANGENT.bind(*arrays, *turning.values(), rule=_Rule(rule.op, (*turning,))))
+    if moving := {index: dot for index, dot in enumerate(array_dots) if type(dot) is not ad.Zero}:
+
+        def at(moved: dict[int, Array]) -> Array:
+            return _tangent(*[moved.get(i, x) for i, x in enumerate(operands)], rule=rule)
+
+        terms.append(jax.jvp(at, ({index: arrays[index] for index in moving},), (moving,))[1])
+    return _TANGENT.bind(*operands, rule=rule), sum(terms[1:], terms[0])
+
+
+def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rule) -> Any:
+    """An op maps over a leading axis of its first array. A tangent has its array's shape."""
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    whole = {0, *rule.moving, *range(len(operands) - len(rule.moving), len(operands))}
+    leading = [
+        x[None] if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in zip(_as_arrays(operands), axes, strict=True)
+    ]
+    mapped = [
+        jnp.broadcast_to(x, (size, *x.shape[1:])) if index in whole else x
+        for index, x in enumerate(leading)
+    ]
+    return _TANGENT.bind(*mapped, rule=rule), 0
+
+
+def _as_arrays(operands: Sequence[Any]) -> list[Array]:
+    """JAX hands a rule NumPy's arrays and Python's numbers as it got them."""
+    return [jnp.asarray(x) for x in operands]
+
+
+_TANGENT = Primitive("arrayops_tangent")
+_TANGENT.def_impl(_tangent)
+_TANGENT.def_abstract_eval(_type_of_tangent)
+mlir.register_lowering(_TANGENT, mlir.lower_fun(_tangent, multiple_results=False))
+ad.primitive_transposes[_TANGENT] = _transpose
+ad.primitive_jvps[_TANGENT] = _second_tangent
+batching.primitive_batchers[_TANGENT] = _mapped

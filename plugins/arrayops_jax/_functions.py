@@ -1,0 +1,77 @@
+"""`jax.numpy`, with our own functions where XLA's are too coarse for the bounds.
+
+On the CPU its expm1 is 5 ULPs off, its tanh 6, its float64 log1p 129 near -0.41, and a sum of
+products over 100.
+"""
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+
+from arrayops._coefficients import EXP, LOG
+from arrayops._types import Array
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    result = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        result = result * x + coefficient
+    return result
+
+
+@jax.custom_jvp
+def expm1(x: Array) -> Array:
+    half = 0.5 * x  # which is in the series' range wherever e^x - 1 would cancel
+    near = x + (0.5 * x * x) * _polynomial(half, EXP[x.dtype.name])  # twice e^half - 1
+    return jnp.where(abs(x) < math.log(2), near + 0.25 * near * near, jnp.exp(x) - 1.0)
+
+
+expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
+
+
+def _log1p_near_zero(x: Array) -> Array:
+    """For x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
+    s = x / (2.0 + x)
+    return x + s * (s * s * _polynomial(s * s, LOG[x.dtype.name]) - x)
+
+
+@jax.custom_jvp
+def log1p(x: Array) -> Array:
+    return jnp.where((x > -0.5) & (x < 1.0), _log1p_near_zero(x), jnp.log(1.0 + x))
+
+
+log1p.defjvps(lambda dx, _, x: dx / (1.0 + x))
+
+
+@jax.custom_jvp
+def tanh(x: Array) -> Array:
+    e = expm1(-2.0 * abs(x))
+    return jnp.copysign(e / (2.0 + e), x)
+
+
+tanh.defjvps(lambda dx, _, x: dx / jnp.cosh(x) ** 2)
+
+
+def eightfold_sum(x: Array, axis: int) -> Array:
+    """A tree, of which XLA fuses three levels into each loop. `axis` is kept."""
+    while isinstance(size := x.shape[axis], int) and size > 8:
+        step = -(-size // 8)
+        parts = [_padded_slice(x, start, step, axis) for start in range(0, size, step)]
+        while len(parts) > 1:
+            parts = [*parts[2:], parts[0] + parts[1]]
+        (x,) = parts
+    # XLA computes a reduction once. It would repeat additions for each use, rounded differently.
+    return x if size == 1 else jnp.sum(x, axis=axis, keepdims=True)
+
+
+def _padded_slice(x: Array, start: int, length: int, axis: int) -> Array:
+    part = jax.lax.slice_in_dim(x, start, min(start + length, x.shape[axis]), axis=axis)
+    padding = [(0, 0, 0)] * x.ndim
+    padding[axis] = (0, length - part.shape[axis], 0)
+    return part if part.shape[axis] == length else jax.lax.pad(part, x.dtype.type(0), padding)
+
+
+NAMESPACE = SimpleNamespace(**vars(jnp) | {f.__name__: f for f in (expm1, log1p, tanh)})

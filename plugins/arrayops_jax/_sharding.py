@@ -1,0 +1,55 @@
+"""Sharding that is part of an array's type: a mesh's explicit axes, and those of `shard_map`."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+from arrayops._formula import Result
+from arrayops._types import Arguments, Array
+
+
+def with_automatic_sharding(
+    function: Callable[[Arguments, Arguments], Sequence[Array]],
+    results: Sequence[Result],
+    arrays: Arguments,
+    numbers: Arguments,
+) -> Sequence[Array]:
+    """Leave the steps to the compiler, for JAX refuses to slice an explicitly sharded axis.
+
+    Each axis of a result is sharded as the first operand's that is.
+    """
+    shardings = [jax.typeof(x).sharding for x in arrays.values()]
+    mesh = next((each.mesh for each in shardings if each.mesh.explicit_axes), None)
+    if mesh is None:
+        return function(arrays, numbers)
+
+    def sharding_of(result: Result) -> NamedSharding:
+        spec, taken = [None] * len(result.shape), set[str]()
+        for sharding in shardings:
+            for axis, part in enumerate(sharding.spec):
+                names = set(part if isinstance(part, tuple) else [part] if part else [])
+                if spec[axis] is None and result.shape[axis] != 1 and not names & taken:
+                    spec[axis], taken = part, taken | names
+        return NamedSharding(mesh, PartitionSpec(*spec))
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        out_sharding = [sharding_of(result) for result in results]
+        automatic = jax.sharding.auto_axes(function, out_sharding=out_sharding)
+        return list(automatic(arrays, numbers))
+
+
+def varying_alike(arrays: Sequence[Array]) -> list[Array]:
+    """Inside `shard_map`, mark a shared array as varying, so JAX sums its gradient over shards."""
+    axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    every = frozenset().union(*axes)
+    return [
+        x if own == every else jax.lax.pcast(x, tuple(every - own), to="varying")
+        for x, own in zip(arrays, axes, strict=True)
+    ]
+
+
+def sharded_like(x: Array, like: Array) -> Array:
+    sharding = jax.typeof(like).sharding
+    is_alike = not sharding.mesh.explicit_axes or jax.typeof(x).sharding == sharding
+    return x if is_alike else jax.sharding.reshard(x, sharding)
