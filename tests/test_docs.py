@@ -52,7 +52,7 @@ def test_the_iris_process_reaches_scikit_learns_optimum(library, implementation)
 @pytest.mark.parametrize("page", [*filter(has_snippets, PAGES)], ids=lambda page: page.name)
 def test_snippets(page):
     text, names = page.read_text("utf-8"), {"__name__": page.stem}
-    for module in ("torch", "numba", "jax", "dask"):
+    for module in [page.stem] if page.stem in ("jax", "dask") else ["torch", "numba"]:
         pytest.importorskip(module)
     for snippet in SNIPPET.findall(text):
         if not snippet.startswith(">>>"):

@@ -1,6 +1,7 @@
 """JAX, eagerly and under `jit`."""
 
 import importlib
+import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -28,11 +29,15 @@ class Jax(Library):
     def __init__(self, name: str) -> None:
         super().__init__("jax.numpy")
         self.jax = importlib.import_module("jax")
+        self._cases = itertools.count(1)
         self.autodiff = _JaxAutodiff(self.jax)
         self.default_format = FLOAT64 if self.jax.config.jax_enable_x64 else FLOAT32
 
     def set_up_for(self, case: Case) -> AbstractContextManager[object]:
         """x64 is turned on only for a case that needs it, so both settings are checked."""
+        # Some thousands of compiled programs would use up a Linux process's memory maps.
+        if next(self._cases) % 50 == 0:
+            self.jax.clear_caches()
         arrays = filter(is_float_array, case.arguments.values())
         is_wide = case.format == FLOAT64 or any(x.dtype == np.float64 for x in arrays)
         return self.jax.enable_x64() if is_wide else nullcontext()
