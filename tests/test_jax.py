@@ -122,6 +122,13 @@ def test_dtypes_with_and_without_x64(x64, default):
         assert jax.grad(lambda x: ao.logsumexp(x))(half).dtype == jnp.bfloat16
 
 
+def test_the_callers_strict_promotion_does_not_reach_a_formula():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        x, w = jnp.zeros((1, 2), jnp.bfloat16), jnp.ones(2)
+        gradient = jax.grad(ao.cross_entropy)(x, jnp.array([0]), weight=w)
+    assert gradient.tolist() == [[-0.5, 0.5]]
+
+
 def test_a_label_out_of_range_is_refused_or_nan():
     logits, labels = jnp.zeros((1, 2)), jnp.array([2])
     for call in (ao.cross_entropy, jax.grad(ao.cross_entropy)):

@@ -1,6 +1,7 @@
 """What arrayops needs to know about JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -45,6 +46,11 @@ class _Undifferentiated(NumPyDtypes):
     def default_float(self) -> str:
         return str(self.dtype("float64"))
 
+    @contextmanager
+    def isolated(self, like: Array) -> Iterator[None]:
+        with jax.numpy_rank_promotion("allow"), super().isolated(like):
+            yield
+
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         # Inside jit, work on concrete arrays is traced too.
         return _has_tracer(arrays) or isinstance(jax.lax.bitwise_not(True), Tracer)
@@ -64,7 +70,8 @@ class JaxAdapter(_Undifferentiated):
         if engine is not _portable.engine:
             return engine(self, job)
         is_traced = _has_tracer(list(job.arrays.values()))
-        return run_compiled(self if is_traced else _UNDIFFERENTIATED, job)
+        with self.isolated(job.first_array):
+            return run_compiled(self if is_traced else _UNDIFFERENTIATED, job)
 
 
 def _has_tracer(arrays: Sequence[Array]) -> bool:
