@@ -13,6 +13,7 @@ from speed import race
 
 import arrayops as ao
 
+INPUTS = [(1024, "float32"), (1024, "bfloat16"), (64, "float32")]
 SAME_NAMES = (
     "softplus sigmoid log_sigmoid tanh selu silu mish leaky_relu elu celu softmax log_softmax"
 )
@@ -34,10 +35,11 @@ def ratio(functions, x):
 
 
 def main():
-    x = 3 * np.random.default_rng(0).standard_normal((1024, 1024))
-    arrays = [jax.numpy.asarray(x, dtype) for dtype in ("float32", "bfloat16")]
+    x = 3 * np.random.default_rng(0).standard_normal(2**20)
+    arrays = [jax.numpy.asarray(x.reshape(-1, width), dtype) for width, dtype in INPUTS]
     print(f"JAX {jax.__version__}. A ratio is its time over ours.")
-    print("| 1024×1024 | float32 | bfloat16 |\n|---|---|---|")
+    print("| 2^20 entries |", *(f"{dtype}, rows of {width} |" for width, dtype in INPUTS))
+    print("|---" * (1 + len(INPUTS)) + "|")
     missed = []
     for label, functions in PAIRS.items():
         ratios = [ratio(functions, each) for each in arrays]

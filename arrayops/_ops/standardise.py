@@ -50,14 +50,18 @@ class Scaled(NamedTuple):
     size: Array
 
 
+def _times(xp: Math, x: Array, scale: Array) -> Array:
+    return xp.where(xp.isinf(x), xp.where(x > 0.0, 1.0, -1.0), x * scale)
+
+
 def scaled(xp: Math, x: Array, size: Size, eps: Array | None) -> Scaled:
     scale = _scale(xp, x, eps)
-    z = xp.where(xp.isinf(x), xp.where(x > 0.0, 1.0, -1.0), x * scale)
+    z = _times(xp, x, scale)
     if size == "deviation":
-        # Refined, the centre is the float nearest the mean. No entry is nearer, so what is left of
-        # the mean is less than the deviation, and its square can be taken off without cancelling.
-        centre = _mean(xp, z, size)
-        z = z - (centre + _mean(xp, z - centre, size))
+        # Found from an entry, the centre is the mean's nearest float, or off by ULPs of the range.
+        # What is left of the mean is then less than the deviation, and its square does not cancel.
+        entry = _times(xp, xp.row_max(x), scale)
+        z = z - (entry + _mean(xp, z - entry, size))
         left = _mean(xp, z, size)
         z, square = z - left, _mean(xp, z * z, size) - left * left
         square = xp.where(square < 0.0, 0.0, square)  # as it may be once the squares underflow

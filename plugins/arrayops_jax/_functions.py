@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from arrayops._coefficients import EXP, LOG
 from arrayops._types import Array
 
+_LANES = 16  # XLA does not vectorise a shorter loop
+
 
 def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     result = coefficients[0] * x + coefficients[1]
@@ -57,12 +59,14 @@ tanh.defjvps(lambda dx, _, x: dx / jnp.cosh(x) ** 2)
 
 def eightfold_sum(x: Array, axis: int) -> Array:
     """A tree, of which XLA fuses three levels into each loop. `axis` is kept."""
-    while isinstance(size := x.shape[axis], int) and size > 8:
-        step = -(-size // 8)
+    while isinstance(size := x.shape[axis], int) and size > _LANES:
+        step = max(-(-size // 8), _LANES)
         parts = [_padded_slice(x, start, step, axis) for start in range(0, size, step)]
         while len(parts) > 1:
             parts = [*parts[2:], parts[0] + parts[1]]
         (x,) = parts
+        if step == _LANES:  # this no-op keeps XLA from making a loop of each slice
+            x = jax.lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, jnp.finfo(x.dtype).nmant)
     # XLA computes a reduction once. It would repeat additions for each use, rounded differently.
     return x if size == 1 else jnp.sum(x, axis=axis, keepdims=True)
 

@@ -168,9 +168,9 @@ class _Emitter:
         nodes, known = self.kernel.nodes, dict[int, Value]()
         for each in self.kernel.passes:
             self._compute(each.before, known, I64(0), self.count)
-            if each.scans:
-                self._scan(each, known)
-            elif each.reductions:
+            for reverse in sorted({bool(nodes[index].detail) for index in each.scans}):
+                self._scan(each, known, reverse)
+            if each.reductions:
                 reduce = self._reduce_along if self.kernel.is_along else self._reduce_across
                 known.update(zip(each.reductions, reduce(each, known), strict=True))
 
@@ -274,10 +274,9 @@ class _Emitter:
 
     # Scans
 
-    def _scan(self, each: Pass, known: dict[int, Value]) -> None:
-        assert not each.reductions
-        nodes = {index: self.kernel.nodes[index] for index in each.scans}
-        (reverse,) = {bool(node.detail) for node in nodes.values()}
+    def _scan(self, each: Pass, known: dict[int, Value], reverse: bool) -> None:
+        every = self.kernel.nodes
+        nodes = {index: every[index] for index in each.scans if every[index].detail == reverse}
         scans: dict[int, Any] = {
             index: (SumBefore if node.op == "sum_before" else MaxBefore)(self.vectors, reverse)
             for index, node in nodes.items()

@@ -183,7 +183,7 @@ def is_available():
 broadcast_to, flip, reshape, transpose = (
     partial(_view, function) for function in (np.broadcast_to, np.flip, np.reshape, np.transpose)
 )
-_ARITHMETIC = "abs exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
+_ARITHMETIC = "abs add exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
 __all__ = ["broadcast_to", "flip", "ndarray", "stack", "where", *_ARITHMETIC]
 
