@@ -18,6 +18,7 @@ from arrayops_fused.cuda import _nvrtc
 # In registers, in 1, 2 and 4 runs; too long for that; and across short and long rows.
 ROWS = [((2, n), -1) for n in (100, 10_000, 30_000, 40_000)] + [((n, 64), 0) for n in (3, 100)]
 DTYPES = ["float32", "float64", "bfloat16", "float16"]
+QUICK = ("softplus", "gelu", "xlogy", "softmax", "cross_entropy", "rms_norm", "rbf", "logmatmulexp")
 
 
 class Recorder(emulation.Device):
@@ -80,7 +81,7 @@ def sources_of(op, dtype, use_device):
         for op in OPS
         if op != "logcumsumexp"  # which has no CUDA kernel
         for dtype in DTYPES
-        for is_slow in [dtype != "float32" and op not in ("softplus", "softmax")]
+        for is_slow in [op not in QUICK or (dtype != "float32" and op != "softplus")]
     ],
 )
 def test_every_kernel_compiles_with_no_spill(op, dtype, use_device):
