@@ -129,7 +129,7 @@ CROSS_ENTROPY = ClassLoss(
     options={"ignore_index": optional_integer, "label_smoothing": between(0, 1), **_REDUCTION},
     value=lambda xp, **operands: xp.apply(_ROW_LOSSES, **operands),
     label_weight=_label_weight,
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=6, first=9, second=10, half=0.502),
     **_ROW_LOSS,
 )
 
@@ -219,7 +219,7 @@ BINARY_CROSS_ENTROPY: Op = Loss(
     options=_REDUCTION,
     value=_binary,
     rule=Partials(_binary_partials),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=6, first=8, second=32, half=0.502),
 )
 
 

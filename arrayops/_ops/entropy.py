@@ -69,7 +69,7 @@ ENTROPY = Rowwise(
     optional=("where",),
     value=_entropy,
     rule=masked_partials(_entropy_partials),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )
 
 
@@ -132,7 +132,7 @@ KL_DIV = Rowwise(
     optional=("where",),
     value=_kl_div,
     rule=masked_partials(_kl_div_partials),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=5, first=11, second=10, half=0.502),
 )
 
 

@@ -150,7 +150,7 @@ LOGCUMSUMEXP = Rowwise(
         vjp=lambda xp, grad, **rest: {"x": xp.apply(_GRADIENT, v=grad, **rest)},
         jvp=lambda xp, tangents, **rest: xp.apply(_MEAN, v=tangents["x"], **rest),
     ),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=11, second=10, half=0.502),
 )
 
 

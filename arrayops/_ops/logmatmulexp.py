@@ -31,7 +31,7 @@ LOGMATMULEXP = Matmul(
     value=lambda xp, a, b: log_sum_exp(xp, _log_products(xp, a, b)),
     merge=merge_log_sums,
     rule=masked_partials(_partials),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )
 
 

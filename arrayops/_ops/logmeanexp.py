@@ -35,7 +35,7 @@ LOGMEANEXP = Rowwise(
     rule=masked_partials(
         lambda xp, x, where: {"x": (xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where))}
     ),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=6, first=7, second=10, half=0.502),
 )
 
 

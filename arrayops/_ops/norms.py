@@ -39,7 +39,7 @@ VECTOR_NORM = Rowwise(
     value=_vector_norm,
     merge=_merge_norms,
     rule=Partials(lambda xp, x: {"x": _unit(xp, x)}),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=4, first=6, second=12, half=0.502),
 )
 
 
@@ -65,7 +65,7 @@ NORMALIZE = Rowwise(
         vjp=lambda xp, grad, x: {"x": standardised_product(xp, grad, x, "length", None)},
         jvp=lambda xp, tangents, x: standardised_product(xp, tangents["x"], x, "length", None),
     ),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=5, first=9, second=12, half=0.502),
 )
 
 
@@ -107,7 +107,7 @@ COSINE_SIMILARITY = Rowwise(
     data=("x1", "x2"),
     value=_cosine,
     rule=Partials(_cosine_partials),
-    bounds=Bounds(value=8, first=16, second=64, half=0.52),
+    bounds=Bounds(value=6, first=10, second=12, half=0.502),
 )
 
 
@@ -169,9 +169,9 @@ def _affine(name: str, size: Size, parameters: tuple[str, ...], bounds: Bounds) 
 
 
 LAYER_NORM = _affine(
-    "layer_norm", "deviation", ("weight", "bias"), Bounds(value=8, first=16, second=64, half=0.52)
+    "layer_norm", "deviation", ("weight", "bias"), Bounds(value=6, first=7, second=10, half=0.502)
 )
-RMS_NORM = _affine("rms_norm", "rms", ("weight",), Bounds(value=8, first=16, second=64, half=0.52))
+RMS_NORM = _affine("rms_norm", "rms", ("weight",), Bounds(value=8, first=10, second=12, half=0.502))
 
 
 @public(LAYER_NORM)
