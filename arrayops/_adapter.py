@@ -1,6 +1,6 @@
 """What arrayops needs to know about an array library."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -134,6 +134,18 @@ class Adapter:
 
     _is_lazy = False
     """Whether looking at an array's values would start a computation."""
+
+    def _layout(self, x: Array) -> Hashable | None:
+        """The dtype, shape and strides of a plain array in the host's memory, or else None."""
+        return None
+
+    def _empty(self, layout: Any) -> Array:
+        """A new array with this dense layout."""
+        raise NotImplementedError
+
+    def _address(self, x: Array) -> int:
+        """That of the first element of an array that has a layout."""
+        raise NotImplementedError
 
     def _offer(
         self, backend: "Backend", request: "Request", like: Array

@@ -1,9 +1,9 @@
 """A checked call, and the choice of the implementation that serves it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from arrayops._formula import Engine
 from arrayops._hooks import Decline, Direction, Implementation, Request
 from arrayops._op import Op, OwnFormula
 from arrayops._registry import PORTABLE, Backend, adapter_for
+from arrayops._tape import Tape, make_tape, noting
 from arrayops._types import Arguments, Array
 
 
@@ -23,6 +24,7 @@ class Verdict(NamedTuple):
     """Why it declined, or None if it ran."""
 
 
+_MOST_TAPES = 8
 _log: ContextVar[list[Verdict] | None] = ContextVar("arrayops.watching", default=None)
 
 
@@ -51,6 +53,8 @@ class Call:
     backends: Sequence[Backend]
     """As they were at the forward call. With none, the portable engine runs."""
     log: list[Verdict] | None = field(default_factory=_log.get)
+    tapes: dict[Hashable, tuple[Tape | None, list[Verdict]]] | None = None
+    """If the call is known to repeat: what it did for each set of layouts, and who was asked."""
 
     @classmethod
     def split(
@@ -67,49 +71,78 @@ class Call:
         arrays = [reshape(adapter, arguments[name], shape) for name, shape in shapes.items()]
         return cls(op, tuple(shapes), options, portable, backends), arrays
 
+    def watched_here(self) -> "Call":
+        return self if (log := _log.get()) is None else replace(self, log=log)
+
     def value(self, arrays: Sequence[Array]) -> Any:
-        data, rest = self._arguments(arrays)
-        return self._run("value", self.op.evaluate, arrays, data, rest)
+        return self._run(arrays, None)
 
     def vjp(
         self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
     ) -> list[Array | None]:
-        data, rest = self._arguments(arrays)
-        wrt = rest["wrt"] = tuple(compress(self.names, wanted))
-        found = self._run("vjp", self.op.pull_back, [*arrays, grad], [grad, *data], rest)
-        gradients = dict(zip(wrt, found, strict=True))
+        wrt = tuple(compress(self.names, wanted))
+        gradients = dict(zip(wrt, self._run([*arrays, grad], wrt), strict=True))
         return [gradients.get(name) for name in self.names]
 
     def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
-        data, rest = self._arguments(arrays)
+        data, rest = self._arguments(arrays, None)
         named = {n: each for n, each in zip(self.names, tangents, strict=True) if each is not None}
         return self.op.push_forward(self.portable, named, *data, **rest)
 
-    def _arguments(self, arrays: Sequence[Array]) -> tuple[list[Array], Arguments]:
-        rest = dict(zip(self.names, arrays, strict=True), **self.options)
-        return [rest.pop(name) for name in self.op.data], rest
+    # Below, `wrt` is None for the value. For a vjp, the cotangent is the last of the arrays.
 
-    def _run(
-        self,
-        direction: Direction,
-        formula: Implementation,
-        arrays: Sequence[Array],
-        args: Sequence[Array],
-        rest: Arguments,
-    ) -> Any:
+    def _arguments(
+        self, arrays: Sequence[Array], wrt: tuple[str, ...] | None
+    ) -> tuple[list[Array], Arguments]:
+        rest = dict(zip(self.names, arrays, strict=False), **self.options)
+        data = [rest.pop(name) for name in self.op.data]
+        return (data, rest) if wrt is None else ([arrays[-1], *data], rest | {"wrt": wrt})
+
+    def _run(self, arrays: Sequence[Array], wrt: tuple[str, ...] | None) -> Any:
         if not self.backends:
-            return formula(self.portable, *args, **rest)
+            return self._run_portable(arrays, wrt)
         # An adapter of a wrapper type may have handed over the arrays within.
         adapter, log = adapter_for(arrays[0]), [] if self.log is None else self.log
         # A graph or a further derivative can only be made of what the library itself computes.
         if adapter.is_traced(arrays) or adapter.is_recording(arrays):
-            log.append(Verdict(direction, PORTABLE, None))
-            return formula(self.portable, *args, **rest)
+            log.append(Verdict("value" if wrt is None else "vjp", PORTABLE, None))
+            return self._run_portable(arrays, wrt)
+        if self.tapes is None or None in (layouts := [*map(adapter._layout, arrays)]):
+            return self._ask(adapter, arrays, wrt, log)[0]
 
+        key, start = (wrt, *layouts), len(log)
+        tape, verdicts = self.tapes.get(key, (None, []))
+        if tape:
+            log += verdicts
+            return tape.play(adapter, arrays)
+        if key in self.tapes or len(self.tapes) >= _MOST_TAPES:
+            return self._ask(adapter, arrays, wrt, log)[0]
+        with noting() as steps:
+            outcome, is_all_ours = self._ask(adapter, arrays, wrt, log)
+        tape = make_tape(adapter, arrays, steps, outcome) if is_all_ours else None
+        self.tapes[key] = tape, log[start:]
+        return outcome
+
+    def _run_portable(self, arrays: Sequence[Array], wrt: tuple[str, ...] | None) -> Any:
+        args, rest = self._arguments(arrays, wrt)
+        formula: Implementation = self.op.evaluate if wrt is None else self.op.pull_back
+        return formula(self.portable, *args, **rest)
+
+    def _ask(
+        self,
+        adapter: Adapter,
+        arrays: Sequence[Array],
+        wrt: tuple[str, ...] | None,
+        log: list[Verdict],
+    ) -> tuple[Any, bool]:
+        """The first answer, and whether only built-in code ran: others may go by the values."""
+        direction: Direction = "value" if wrt is None else "vjp"
+        (args, rest), is_all_ours = self._arguments(arrays, wrt), True
         dtypes = tuple([adapter.dtype_name(array) for array in arrays[: len(self.names)]])
         request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
         for backend in self.backends:
             answer = adapter._offer(backend, request, arrays[0])
+            is_all_ours &= isinstance(answer, Decline | OwnFormula)
             entry = len(log)
             log.append(Verdict(direction, backend.name, None))  # first, for it may raise
             outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
@@ -117,8 +150,8 @@ class Call:
                 log[entry] = Verdict(direction, backend.name, str(outcome.reason))
                 continue
             if not isinstance(answer, OwnFormula):
-                self._check(backend.name, outcome, arrays, rest.get("wrt"))
-            return outcome
+                self._check(backend.name, outcome, arrays, wrt)
+            return outcome, is_all_ours
         refusals = "; ".join(f"{each.backend}: {each.refusal}" for each in log)
         raise RuntimeError(f"{self.op.name}: every implementation declined ({refusals})")
 

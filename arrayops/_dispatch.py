@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from arrayops import _portable
@@ -11,6 +12,7 @@ from arrayops._arguments import Checked, check, check_out, refusing_as
 from arrayops._call import Call
 from arrayops._op import OP_OF_FUNCTION, Op
 from arrayops._registry import candidates
+from arrayops._repeats import describe, recall, remember
 from arrayops._types import Arguments, Array
 
 
@@ -34,10 +36,19 @@ def bytecode_compiler() -> Any:
 
 
 def run(op: Op, arguments: Arguments) -> Any:
-    checked = check_with_out(op, arguments)
-    call, arrays = make_call(op, checked)
-    result = deliver(checked, checked.adapter.differentiate(call, arrays))
     out = arguments.get("out")
+    key = describe(op, arguments) if out is None else None
+    if repeat := recall(key):
+        checked, call = repeat.checked, repeat.call.watched_here()
+        arrays = [arguments[name] for name in call.names]
+        if repeat.shapes:
+            arrays = [*map(partial(reshape, checked.adapter), arrays, repeat.shapes)]
+    else:
+        checked = check_with_out(op, arguments)
+        call, arrays = make_call(op, checked)
+        if key:
+            remember(key, arguments, checked, call, arrays)
+    result = deliver(checked, checked.adapter.differentiate(call, arrays))
     if out is None:
         return result
     with checked.adapter.isolated(out):

@@ -141,7 +141,7 @@ if sys.platform != "win32":
 def _publish(backends: list[Backend]) -> None:
     global _backends
     _backends = tuple(sorted(backends, key=lambda backend: (-backend.priority, backend.name)))
-    _adapter_for_type.cache_clear()
+    registered_adapter.cache_clear()
     Backend.offer.cache_clear()
 
 
@@ -234,16 +234,21 @@ class _Preference:
         _preferred.set(_preferred.get()[:-1])
 
 
-def candidates() -> list[Backend]:
+def candidates() -> tuple[Backend, ...]:
     """The backends to ask for an implementation here and now, in order."""
-    ordered = [backend for backend in registered() if backend.implements]
-    for name in _preferred.get():
+    return _in_order(registered(), _preferred.get())
+
+
+@lru_cache(maxsize=64)
+def _in_order(every: tuple[Backend, ...], preferred: tuple[str, ...]) -> tuple[Backend, ...]:
+    ordered = [backend for backend in every if backend.implements]
+    for name in preferred:
         ordered.sort(key=lambda backend: backend.name != name)
-    return ordered
+    return tuple(ordered)
 
 
 @lru_cache(maxsize=256)
-def _adapter_for_type(array_type: type) -> Adapter | None:
+def registered_adapter(array_type: type) -> Adapter | None:
     for backend in registered():
         if adapter := backend.adapter(array_type):
             return adapter
@@ -259,4 +264,4 @@ def _default_adapter(namespace: Any) -> Adapter:
 def adapter_for(x: object) -> Adapter:
     """The adapter of this array's library. Raises TypeError if it is no array."""
     array_type: type = type(x)
-    return _adapter_for_type(array_type) or _default_adapter(array_api_compat.array_namespace(x))
+    return registered_adapter(array_type) or _default_adapter(array_api_compat.array_namespace(x))

@@ -2,6 +2,7 @@
 
 import ctypes
 import runpy
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -111,6 +112,23 @@ def test_a_forked_child_works_while_the_parent_computes_and_compiles(python, tmp
     assert python(source, NUMBA_CACHE_DIR=tmp_path) == "{('fused-cpu', 0.5)}"
 
 
+def test_a_data_loaders_workers_after_the_parent_has_used_threads(python):
+    pytest.importorskip("torch")
+    source = """
+        import torch, arrayops as ao
+        torch.set_num_threads(2)
+        x = torch.zeros(2, 512, 1024)
+        ao.sigmoid(x.exp())
+
+        def collate(batch):
+            return ao.explain(ao.sigmoid, *batch).backend, ao.sigmoid(*batch).mean().item()
+
+        options = dict(num_workers=1, multiprocessing_context="fork", timeout=120)
+        print(set(torch.utils.data.DataLoader(x, collate_fn=collate, **options)))
+    """
+    assert python(source) == "{('fused-cpu', 0.5)}"
+
+
 def test_a_fork_while_numba_is_being_imported(python):
     source = """
         import os, sys, threading, time, arrayops as ao
@@ -181,6 +199,48 @@ def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
     for path in (tmp_path / "cache").rglob("*.nb?"):
         path.write_bytes(path.read_bytes()[:50])
     assert [run(2.0), run(2.0), run(2.0)] == ["2.0 compiled", "2.0 compiled", "2.0 loaded"]
+
+
+def test_two_processes_fill_one_cache(python, tmp_path):
+    def run(_):
+        source = """
+            import arrayops as ao
+            from arrayops_fused.cpu import _compile
+            emit, compiled = _compile.emit, []
+            _compile.emit = lambda *args: compiled.append(emit(*args))
+            print(ao.sigmoid(0.0), ao.tanh(0.0), *ao.softmax([1, 1]), len(compiled))
+        """
+        return python(source, NUMBA_CACHE_DIR=tmp_path / "cache").rpartition(" ")
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [values for values, _, _ in pool.map(run, range(2))] == ["0.5 0.0 0.5 0.5"] * 2
+    assert run(None) == ("0.5 0.0 0.5 0.5", " ", "0")
+
+
+def test_a_cache_that_cannot_be_written(python, tmp_path):
+    source = """
+        import numba.core.caching, arrayops as ao
+        def refuse(*args):
+            raise PermissionError  # which a folder's mode would not do for root
+        numba.core.caching.IndexDataCacheFile._open_for_write = refuse
+        print(ao.explain(ao.sigmoid, 0.0).backend, ao.sigmoid(0.0))
+    """
+    assert python(source, NUMBA_CACHE_DIR=tmp_path / "cache") == "fused-cpu 0.5"
+    assert not [*tmp_path.rglob("*.nb?")]
+
+
+def test_a_row_that_ends_where_memory_does_is_not_read_past(python):
+    if sys.platform != "linux":
+        pytest.skip("needs mprotect")
+    source = """
+        import ctypes, mmap, numpy as np, arrayops as ao
+        pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+        guard = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+        x, keep = (pages[: mmap.PAGESIZE].view(dtype)[-40:] for dtype in ("float32", "bool"))
+        print(ao.sigmoid(x).sum(), ao.softmax(x, where=keep).sum())
+    """
+    assert python(source) == "20.0 0.0"
 
 
 def test_a_trace_does_not_depend_on_the_hash_seed(python, tmp_path):

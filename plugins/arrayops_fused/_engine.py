@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from arrayops._adapter import Adapter, reshape
 from arrayops._formula import Job, Numbers, Result, row_total
 from arrayops._hooks import Decline
+from arrayops._tape import Step, note
 from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
 
@@ -78,6 +79,7 @@ def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Declin
             at.append(address)
         if failure := launch(adapter, used, at, flat):
             return failure
+        note(Step(launch, used, len(sweep.outputs), flat))
     return _sum_to_results(target, adapter, job, results)
 
 

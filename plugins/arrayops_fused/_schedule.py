@@ -28,8 +28,13 @@ class Pass(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) -> tuple[Pass, ...]:
-    """The passes that compute `outputs`. Unless `may_keep`, only scans use scratch memory."""
+def schedule(
+    nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool, slow: tuple[int, ...] = ()
+) -> tuple[Pass, ...]:
+    """The passes that compute `outputs`. Unless `may_keep`, only scans use scratch memory.
+
+    `slow` has the arrays whose loads are costly.
+    """
     depth: dict[int, int] = {}  # how many passes must be over before a node is known
     for index in _needed(nodes, outputs):
         node = nodes[index]
@@ -45,7 +50,7 @@ def schedule(nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool) 
         scans = [i for i in depth if nodes[i].op in SCANS and depth[i] == level + 1]
         roots = [arg for i in reductions + scans for arg in nodes[i].args] or outputs
         if may_keep:
-            _keep_what_is_costly(nodes, roots, first_pass, kept)
+            _keep_what_is_costly(nodes, roots, first_pass, kept, slow)
         entries = _needed_in_row(nodes, roots, kept)
         kept.update(scans)
         for index in entries + scans:
@@ -82,7 +87,11 @@ def _needed_in_row(nodes: Sequence[Node], roots: Iterable[int], kept: set[int]) 
 
 
 def _keep_what_is_costly(
-    nodes: Sequence[Node], roots: Iterable[int], computed: Container[int], kept: set[int]
+    nodes: Sequence[Node],
+    roots: Iterable[int],
+    computed: Container[int],
+    kept: set[int],
+    slow: Container[int],
 ) -> None:
     """Add to `kept` the latest values that an earlier pass computed at some cost."""
     needed = set(roots)
@@ -91,7 +100,8 @@ def _keep_what_is_costly(
         if index not in needed or index in kept or not node.in_row:
             continue
         is_known = index in computed and node.kind == "float"
-        if is_known and len(_needed_in_row(nodes, [index], kept)) >= _WORTH_KEEPING:
+        is_slow = node.op == "load" and node.detail in slow
+        if is_known and (is_slow or len(_needed_in_row(nodes, [index], kept)) >= _WORTH_KEEPING):
             kept.add(index)
         else:
             needed.update(node.args)

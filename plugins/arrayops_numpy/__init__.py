@@ -1,5 +1,7 @@
 """The adapter for NumPy arrays, with bfloat16 from ml_dtypes."""
 
+import ctypes
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -49,7 +51,21 @@ class NumPyAdapter(NumPyDtypes):
         return None
 
     def buffer(self, x: Any) -> Buffer:
-        return Buffer(x.ctypes.data, x.strides)
+        return Buffer(address(x), x.strides)
+
+    def _layout(self, x: Any) -> Hashable | None:
+        return (x.shape, x.dtype, x.strides) if type(x) is np.ndarray else None
+
+    def _empty(self, layout: Any) -> Any:
+        return np.ndarray(layout[0], layout[1], None, 0, layout[2])
+
+    def _address(self, x: Any) -> int:
+        return address(x)
+
+
+def address(x: "np.ndarray[Any, Any]") -> int:
+    """The first field of NumPy's C struct. `x.ctypes.data` would take as long as a small kernel."""
+    return ctypes.c_size_t.from_address(id(x) + object.__basicsize__).value
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """What arrayops needs to know about torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
@@ -54,6 +54,18 @@ class TorchAdapter(Adapter):
         size = x.element_size()
         return Buffer(x.data_ptr(), tuple([step * size for step in x.stride()]))
 
+    def _layout(self, x: Tensor) -> Hashable | None:
+        is_dense = x.layout == torch.strided and not x.is_nested
+        if is_dense and _internals.is_plain(x) and x.is_cpu and not _internals.is_jit_tracing():
+            return x.shape, x.dtype, x.stride()
+        return None
+
+    def _empty(self, layout: Any) -> Tensor:
+        return torch.empty_strided(layout[0], layout[2], dtype=layout[1], device="cpu")
+
+    def _address(self, x: Tensor) -> int:
+        return x.data_ptr()
+
     def stream(self, x: Tensor) -> int | None:
         return None if torch.version.hip else torch.cuda.current_stream(x.device).cuda_stream
 
@@ -99,7 +111,7 @@ def _needs_formula() -> bool:
     """Whether a tool is at work that cannot keep a Function, and differentiates the formula."""
     return (
         (torch.compiler.is_exporting() and _internals.is_making_graph())
-        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        or _internals.is_jit_tracing()
         or _internals.is_functionalized()
     )
 

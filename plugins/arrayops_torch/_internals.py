@@ -42,6 +42,10 @@ def is_making_graph() -> bool:
     )
 
 
+def is_jit_tracing() -> bool:
+    return bool(torch._C._is_tracing())
+
+
 def is_wrapped(x: Tensor) -> bool:
     """Whether `x` stands for a batch or a transformed tensor, and so has no memory of its own."""
     return _functorch.is_functorch_wrapped_tensor(x) or _functorch.is_legacy_batchedtensor(x)

@@ -12,12 +12,13 @@ from arrayops._adapter import Adapter
 from arrayops._hooks import Decline
 from arrayops._types import Array
 from arrayops_fused._engine import Launch, Target
-from arrayops_fused._plan import Extent, Sweep, extents, is_better_along, take_lanes
+from arrayops_fused._plan import ITEM_SIZE, Extent, Sweep, extents, is_better_along, take_lanes
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cpu._compile import compiled, converts_float16
 from arrayops_fused.cpu._skeletons import Kernel, Sizes
 from arrayops_fused.cpu._threads import default_thread_count, run_together
-from arrayops_fused.cpu._vectors import VECTOR_BYTES, lane_count
+from arrayops_fused.cpu._vectors import VECTOR_BYTES, Spacing, lane_count
+from arrayops_numpy import address
 
 _SHORT_ROW, _VAST_ROW, _FEW_ROWS = 32, 2**15, 64
 _CLAIM = 2**14  # elements that a thread takes at a time
@@ -43,14 +44,16 @@ def _prepare(sweep: Sweep) -> Launch | Decline:
     # along a few vast ones.
     is_vast = row.size > _VAST_ROW and math.prod(sweep.shape) < _FEW_ROWS * row.size
     may_keep = not is_vast if is_along else not has_long_rows
+    spacings = tuple(map(partial(_spacing, lanes.size), lanes.strides, dtypes))
+    scattered = tuple(index for index, each in enumerate(spacings) if each == "scattered")
     nodes, outputs = sweep.trace.nodes, sweep.output_nodes
     kernel = Kernel(
         dtype=sweep.trace.dtype,
         nodes=nodes,
-        passes=schedule(nodes, outputs, may_keep),
+        passes=schedule(nodes, outputs, may_keep, scattered),
         outputs=outputs,
         dtypes=dtypes,
-        is_uniform=tuple(stride == 0 and lanes.size > 1 for stride in lanes.strides),
+        spacings=spacings,
         is_along=is_along,
         has_long_rows=has_long_rows,
         folds=sweep.folds,
@@ -65,6 +68,12 @@ def _prepare(sweep: Sweep) -> Launch | Decline:
         layout.extend([extent.size, *extent.strides])
     most_threads = min(sizes.tasks, math.prod(sweep.shape) // _WORTH_A_THREAD)
     return partial(_launch, compiled(kernel), layout, scratch_bytes, most_threads)
+
+
+def _spacing(size: int, stride: int, dtype: str) -> Spacing:
+    if size <= 1 or stride == ITEM_SIZE[dtype]:
+        return "contiguous"
+    return "scattered" if stride else "uniform"
 
 
 def _cut(kernel: Kernel, row: Extent, lanes: Extent, outer: Sequence[Extent]) -> Sizes:
@@ -104,7 +113,7 @@ def _launch(
     aligned = 0
     if scratch_bytes:
         scratch = np.empty(threads * scratch_bytes + VECTOR_BYTES, np.uint8)
-        aligned = (scratch.ctypes.data + VECTOR_BYTES - 1) & -VECTOR_BYTES
+        aligned = (address(scratch) + VECTOR_BYTES - 1) & -VECTOR_BYTES
     places = layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0]
     run_together(threads, function.address, *places, aligned, scratch_bytes)
 

@@ -15,7 +15,7 @@ from arrayops_fused._graph import Node
 from arrayops_fused._plan import ITEM_SIZE
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._running import MaxBefore, SumBefore, Total
-from arrayops_fused.cpu._vectors import I64, VECTOR_BYTES, Value, Vectors, loop
+from arrayops_fused.cpu._vectors import I64, VECTOR_BYTES, Place, Spacing, Value, Vectors, loop
 
 _RUN = 8  # this many terms are added plainly, and then their sum is added with compensation
 
@@ -29,8 +29,7 @@ class Kernel(NamedTuple):
     outputs: tuple[int, ...]
     dtypes: tuple[str, ...]
     """Of the operands and then the outputs."""
-    is_uniform: tuple[bool, ...]
-    """For each of those, whether all lanes share one element."""
+    spacings: tuple[Spacing, ...]
     is_along: bool
     has_long_rows: bool
     """If so, each of a vector's lanes sums its own share of the row."""
@@ -88,7 +87,13 @@ class _Emitter:
         count, header = len(kernel.dtypes), len(Sizes._fields)
         words = self._words(layout, header + 2 * count)
         self.sizes = Sizes(*words[:header])
-        self.row_strides, self.lane_strides = words[header:][:count], words[header:][count:]
+        self.lane_strides = [
+            {"uniform": I64(0), "contiguous": I64(ITEM_SIZE[dtype]), "scattered": stride}[spacing]
+            for dtype, spacing, stride in zip(
+                kernel.dtypes, kernel.spacings, words[-count:], strict=True
+            )
+        ]
+        self.row_strides = self.lane_strides if kernel.is_along else words[header:-count]
         self.outer_layout = self._offset(layout, I64(len(words)), 8)
         self.origins = self._words(addresses, count)
         self.claimed = builder.inttoptr(self._offset(addresses, I64(count), 8), I64.as_pointer())
@@ -143,12 +148,8 @@ class _Emitter:
 
         def run_vector(lane: Value, count: Value | None) -> None:
             self.count = count
-            self.bases = [
-                origin if is_uniform else self._offset(origin, lane, stride)
-                for origin, stride, is_uniform in zip(
-                    origins, self.lane_strides, self.kernel.is_uniform, strict=True
-                )
-            ]
+            pairs = zip(origins, self.lane_strides, strict=True)
+            self.bases = [self._offset(origin, lane, stride) for origin, stride in pairs]
             self._run_passes()
 
         def store_fold(output: int, entry: Value) -> None:
@@ -210,7 +211,7 @@ class _Emitter:
             if node.op == "load":
                 array = int(node.detail)
                 place = self._place(array, entry)
-                values[index] = self.vectors.load(self.kernel.dtypes[array], *place, count)
+                values[index] = self.vectors.load(self.kernel.dtypes[array], place, count)
             elif node.op == "number":
                 values[index] = self.numbers[node.detail]
             elif node.op == "position":
@@ -333,14 +334,13 @@ class _Emitter:
 
     # Addresses
 
-    def _place(self, array: int, entry: Value) -> tuple[Value, Value | None]:
-        """Where an array's entry lies, and the stride to its next lane."""
+    def _place(self, array: int, entry: Value) -> Place:
         address = self._offset(self.bases[array], entry, self.row_strides[array])
-        return address, None if self.kernel.is_uniform[array] else self.lane_strides[array]
+        return Place(address, self.kernel.spacings[array], self.lane_strides[array])
 
     def _store(self, output: int, value: Value, entry: Value, count: Value | None) -> None:
         array = len(self.kernel.dtypes) - len(self.kernel.outputs) + output
-        self.vectors.store(self.kernel.dtypes[array], value, *self._place(array, entry), count)
+        self.vectors.store(self.kernel.dtypes[array], value, self._place(array, entry), count)
 
     def _slot(self, slot: int, entry: Value) -> Value:
         step = ITEM_SIZE[self.kernel.dtype] if self.kernel.is_along else VECTOR_BYTES

@@ -6,7 +6,7 @@ element gets the same arithmetic in any lane, and so the same bits.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -17,8 +17,8 @@ from arrayops_fused._plan import ITEM_SIZE
 Value: TypeAlias = Any
 """An LLVM value."""
 
-VECTOR_BYTES = 64
-"""One AVX-512 register. Narrower hardware runs the parts side by side, which hides latency."""
+VECTOR_BYTES = 128
+"""Two AVX-512 registers. A formula is one long chain, whose latency a second one hides."""
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _STORED_AS = {
@@ -34,6 +34,16 @@ _ON_INTS = {"add": "add", "and": "and_", "or": "or_", "shift_left": "shl", "shif
 _ON_ANY = {"negative": "fneg", "not": "not_", "where": "select"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd"}
 _COMPARISONS = {"less": "<", "equal": "=="}
+
+
+Spacing: TypeAlias = Literal["uniform", "contiguous", "scattered"]
+"""How an array's elements lie under a vector's lanes. If uniform, all lanes share one."""
+
+
+class Place(NamedTuple):
+    address: Value
+    spacing: Spacing
+    stride: Value
 
 
 def lane_count(dtype: str) -> int:
@@ -93,12 +103,12 @@ class Vectors:
 
     def first_lanes(self, count: Value | None, vector: Value, fill: Value) -> Value:
         """`vector` in its first `count` lanes, and `fill` in the others. None counts all."""
-        if count is None:
-            return vector
-        is_used = self.builder.icmp_signed(
-            "<", self.count_from(I64(0), 1), self.count_from(count, 0)
+        return (
+            vector if count is None else self.builder.select(self._are_first(count), vector, fill)
         )
-        return self.builder.select(is_used, vector, fill)
+
+    def _are_first(self, count: Value) -> Value:
+        return self.builder.icmp_signed("<", self.count_from(I64(0), 1), self.count_from(count, 0))
 
     def count_from(self, first: Value, step: int) -> Value:
         """The ints first, first + step, and so on."""
@@ -123,49 +133,37 @@ class Vectors:
             half //= 2
         return self._pick(vector, [0] * self.lanes)
 
-    # Memory. A `count` of None is a whole vector, and a `stride` of None one element for all lanes.
+    # Memory. A `count` of None is a whole vector.
 
-    def load(self, dtype: str, address: Value, stride: Value | None, count: Value | None) -> Value:
-        element = _STORED_AS[dtype]
-        if stride is None:
-            return self._widen(dtype, self.splat(self.read(element, address)))
+    def load(self, dtype: str, place: Place, count: Value | None) -> Value:
+        element, b = _STORED_AS[dtype], self.builder
         vector_type = self._vector_of(element)
-        loaded = cgutils.alloca_once(self.builder, vector_type)
-        gathered = cgutils.alloca_once(self.builder, vector_type, zfill=count is not None)
+        if place.spacing == "uniform":
+            stored = self.splat(self.read(element, place.address))
+        elif place.spacing == "scattered":
+            gathered = cgutils.alloca_once(b, vector_type, zfill=count is not None)
+            with self._each_lane(place, gathered, count) as (address, lane):
+                b.store(self.read(element, address), lane)
+            stored = b.load(gathered)
+        elif count is None:
+            stored = self.read(vector_type, place.address)
+        else:
+            stored = self._masked("load", vector_type, place.address, count, vector_type(None))
+        return self._widen(dtype, stored)
 
-        def gather(place: Value, lane: Value) -> None:
-            self.builder.store(self.read(element, place), self._lane_of(gathered, lane))
-
-        def gather_all() -> None:
-            self._for_each_lane(address, stride, count, gather)
-            self.builder.store(self.builder.load(gathered), loaded)
-
-        self._if_contiguous(
-            dtype,
-            stride,
-            count,
-            lambda: self.builder.store(self.read(vector_type, address), loaded),
-            gather_all,
-        )
-        return self._widen(dtype, self.builder.load(loaded))
-
-    def store(
-        self, dtype: str, vector: Value, address: Value, stride: Value | None, count: Value | None
-    ) -> None:
-        vector = self._narrow(dtype, vector)
-        if stride is None:
-            self.write(self.builder.extract_element(vector, I32(0)), address)
-            return
-        spilled = cgutils.alloca_once(self.builder, vector.type)
-
-        def scatter(place: Value, lane: Value) -> None:
-            self.write(self.builder.load(self._lane_of(spilled, lane)), place)
-
-        def scatter_all() -> None:
-            self.builder.store(vector, spilled)
-            self._for_each_lane(address, stride, count, scatter)
-
-        self._if_contiguous(dtype, stride, count, lambda: self.write(vector, address), scatter_all)
+    def store(self, dtype: str, vector: Value, place: Place, count: Value | None) -> None:
+        vector, b = self._narrow(dtype, vector), self.builder
+        if place.spacing == "uniform":
+            self.write(b.extract_element(vector, I32(0)), place.address)
+        elif place.spacing == "scattered":
+            spilled = cgutils.alloca_once(b, vector.type)
+            b.store(vector, spilled)
+            with self._each_lane(place, spilled, count) as (address, lane):
+                self.write(b.load(lane), address)
+        elif count is None:
+            self.write(vector, place.address)
+        else:
+            self._masked("store", ir.VoidType(), place.address, count, vector)
 
     def read(self, value_type: Any, address: Value) -> Value:
         return self.builder.load(self.builder.inttoptr(address, value_type.as_pointer()), align=1)
@@ -173,38 +171,24 @@ class Vectors:
     def write(self, value: Value, address: Value) -> None:
         self.builder.store(value, self.builder.inttoptr(address, value.type.as_pointer()), align=1)
 
-    def _if_contiguous(
-        self,
-        dtype: str,
-        stride: Value,
-        count: Value | None,
-        whole: Callable[[], object],
-        by_lane: Callable[[], None],
-    ) -> None:
-        # Strides are tested as the kernel runs, so a new layout compiles nothing.
-        if count is not None:
-            by_lane()
-            return
-        is_contiguous = self.builder.icmp_signed("==", stride, I64(ITEM_SIZE[dtype]))
-        with self.builder.if_else(is_contiguous, likely=True) as (then, otherwise):
-            with then:
-                whole()
-            with otherwise:
-                by_lane()
+    def _masked(self, access: str, result: Any, at: Value, count: Value, vector: Value) -> Value:
+        """An access to the first `count` lanes, which cannot fault on the others."""
+        b, element = self.builder, vector.type.element
+        args = [b.inttoptr(at, vector.type.as_pointer()), I32(1), self._are_first(count)]
+        args.insert(3 if access == "load" else 0, vector)
+        name = f"llvm.masked.{access}.v{self.lanes}{element.intrinsic_name}.p0"
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
 
-    def _for_each_lane(
-        self,
-        address: Value,
-        stride: Value,
-        count: Value | None,
-        visit: Callable[[Value, Value], None],
-    ) -> None:
-        with loop(self.builder, I64(0), I64(self.lanes) if count is None else count) as lane:
-            visit(self.builder.add(address, self.builder.mul(lane, stride)), lane)
-
-    def _lane_of(self, vector_pointer: Value, lane: Value) -> Value:
-        element = vector_pointer.allocated_type.element
-        return self.builder.gep(self.builder.bitcast(vector_pointer, element.as_pointer()), [lane])
+    @contextmanager
+    def _each_lane(
+        self, place: Place, vector: Value, count: Value | None
+    ) -> Iterator[tuple[Value, Value]]:
+        """A loop over each lane's address in an array, and its pointer in the `vector` variable."""
+        b = self.builder
+        lanes = b.bitcast(vector, vector.allocated_type.element.as_pointer())
+        with loop(b, I64(0), I64(self.lanes) if count is None else count) as lane:
+            yield b.add(place.address, b.mul(lane, place.stride)), b.gep(lanes, [lane])
 
     # Conversions. Only float32 is ever stored in 16 bits.
 

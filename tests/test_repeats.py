@@ -1,0 +1,123 @@
+"""A repeated call skips its checks and replays its kernels, and nobody can tell."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import arrayops as ao
+from arrayops import _repeats
+from arrayops._call import Call
+
+pytest.importorskip("numba")
+
+CALLS = {
+    "elementwise": lambda x, y: ao.softplus(x, beta=2.0),
+    "broadcast": lambda x, y: ao.logaddexp(x, y[0]),
+    "transposed": lambda x, y: ao.softmax(x.T),
+    "to a number": lambda x, y: ao.logsumexp(x),
+    "no entries": lambda x, y: ao.logsumexp(x[:0], 0),
+    "two results": lambda x, y: ao.logsumexp(x, 1, b=y, return_sign=True),
+    "several kernels": lambda x, y: ao.binary_cross_entropy_with_logits(x, y),
+}
+COPYING_CALLS = {
+    "axes that do not merge": lambda x, y: ao.logsumexp(x[:, ::2]),
+    "staged points": lambda x, y: ao.cdist(x, y),
+}
+
+
+@pytest.fixture(autouse=True)
+def _forget():
+    _repeats._repeats.clear()
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Has an item for each time that backends were asked."""
+    asked, ask = [], Call._ask
+    monkeypatch.setattr(Call, "_ask", lambda *args: asked.append(1) or ask(*args))
+    return asked
+
+
+def everything_about(library, outcome):
+    return [
+        (type(x), x.dtype, x.shape, library.read(x).strides, library.read(x).tobytes())
+        for x in (outcome if isinstance(outcome, tuple) else [outcome])
+    ]
+
+
+@pytest.mark.parametrize("name", CALLS | COPYING_CALLS)
+def test_a_repeat_gives_what_a_first_call_does(name, library, asked, rng):
+    call = (CALLS | COPYING_CALLS)[name]
+    inputs = [[*map(library.array, each)] for each in rng.standard_normal((4, 2, 6, 5))]
+    repeated = [call(*each) for each in inputs]
+    assert len(asked) == (2 if name in CALLS else 4)
+    for each, got in zip(inputs, repeated, strict=True):
+        _repeats._repeats.clear()
+        assert everything_about(library, got) == everything_about(library, call(*each))
+
+
+def test_a_backward_pass_follows_each_cotangents_layout(asked):
+    torch = pytest.importorskip("torch")
+    x, square = torch.randn(2, 5, 5, generator=torch.Generator().manual_seed(0)).double()
+    x.requires_grad_()
+    for grad in [square, square.T, square[0].expand(5, 5)] * 3:
+        got, wanted = (torch.autograd.grad(f(x, -1), x, grad) for f in (ao.softmax, torch.softmax))
+        torch.testing.assert_close(got, wanted)
+    assert len(asked) == 6  # both passes at first, then the value and each layout once
+
+
+def test_one_array_given_twice_is_not_taken_for_the_rule():
+    x, y = np.zeros(3), np.full(3, -np.inf)
+    for _ in range(3):
+        ao.logaddexp(x, x)
+    assert ao.logaddexp(x, y).tolist() == ao.logaddexp(y, x).tolist() == [0, 0, 0]
+
+
+def test_options_that_compare_equal_are_told_apart():
+    x = -np.ones(2)
+    for _ in range(3):
+        ao.softmax(x, 0), ao.softmax(x, (0,))
+        assert np.signbit(ao.leaky_relu(x, negative_slope=0.0)).all()
+    assert not np.signbit(ao.leaky_relu(x, negative_slope=-0.0)).any()
+    for axis in (False, 0.0, (0.0,)):
+        with pytest.raises(TypeError, match="axis is"):
+            ao.softmax(x, axis)
+
+
+def test_labels_are_checked_every_time():
+    for _ in range(3):
+        ao.cross_entropy(np.zeros((1, 2)), np.array([1]))
+    with pytest.raises(ValueError, match="the label 2"):
+        ao.cross_entropy(np.zeros((1, 2)), np.array([2]))
+
+
+def test_a_backend_that_goes_by_the_values_is_asked_every_time():
+    class Sevens:
+        @ao.hookimpl
+        def arrayops_implementation(self, request):
+            return lambda x: np.full_like(x, 7) if x.any() else ao.Decline("all zeros")
+
+    def three_times(value):
+        return {ao.tanh(np.array([value])).item() for _ in range(3)}
+
+    assert three_times(np.inf) == {1}
+    ao.register_backend(Sevens(), name="sevens")
+    try:
+        assert [three_times(0.0), three_times(np.inf)] == [{0}, {7}]
+        with ao.use("fused-cpu"):
+            assert three_times(np.inf) == {1}
+    finally:
+        ao.unregister_backend("sevens")
+
+
+def test_what_is_remembered_is_bounded(monkeypatch):
+    monkeypatch.setattr(_repeats, "_MOST_REMEMBERED", 20)
+    x = np.zeros(2)
+    ao.softplus(x)
+    tracemalloc.start()
+    for beta in range(1, 1000):
+        ao.softplus(x, beta=beta), ao.softplus(x, beta=beta)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 400_000
