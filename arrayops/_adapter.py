@@ -23,6 +23,15 @@ class Buffer(NamedTuple):
     strides: tuple[int, ...]
 
 
+class OpenMP(NamedTuple):
+    """A library's team of CPU threads."""
+
+    parallel: int
+    """The address of its `GOMP_parallel`."""
+    size: int
+    """Asked for any other number of threads, it would end some or start some."""
+
+
 class Differentiable(Protocol):
     """An op with its options fixed, as a function of its array arguments. It holds no array.
 
@@ -136,16 +145,22 @@ class Adapter:
     """Whether looking at an array's values would start a computation."""
 
     def _layout(self, x: Array) -> Hashable | None:
-        """The dtype, shape and strides of a plain array in the host's memory, or else None."""
+        """The dtype, shape and strides of a plain, untraced array on the host, or else None."""
         return None
 
     def _empty(self, layout: Any) -> Array:
         """A new array with this dense layout."""
         raise NotImplementedError
 
+    def _before_filling(self, x: Array) -> None:
+        """A kernel is about to write the whole of this new array."""
+
     def _address(self, x: Array) -> int:
         """That of the first element of an array that has a layout."""
         raise NotImplementedError
+
+    def _openmp(self) -> OpenMP | None:
+        return None
 
     def _offer(
         self, backend: "Backend", request: "Request", like: Array

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayops._adapter import Adapter, cast
+from arrayops._adapter import Adapter, cast, reshape
 from arrayops._op import Op
 from arrayops._registry import adapter_for
 from arrayops._types import LARGEST, WORKING_DTYPE, Arguments, Array, Shape, promote
@@ -24,6 +24,13 @@ class Checked(NamedTuple):
     """The result's. It is narrower than the data's if 16-bit data had to be widened."""
     shape: Shape | None
     """The result's, if it lacks some axes that an implementation gives."""
+
+    def deliver(self, result: Any) -> Any:
+        if isinstance(result, tuple):
+            return tuple(map(self.deliver, result))
+        if self.shape is not None:
+            result = reshape(self.adapter, result, self.shape)
+        return self.adapter.deliver(cast(self.adapter, result, self.dtype))
 
 
 @contextmanager
@@ -76,6 +83,7 @@ def check(op: Op, given: Arguments) -> Checked:
     for name, check_option in op.options.items():
         arguments[name] = check_option(name, given[name], working)
     op.check(arguments, working)
+    op.check_values(arguments)
     return Checked(adapter, arguments, dtype, op.delivered_shape(arguments))
 
 

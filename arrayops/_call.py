@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -25,7 +25,9 @@ class Verdict(NamedTuple):
 
 
 _MOST_TAPES = 8
+_NO_TAPE = None, ()
 _log: ContextVar[list[Verdict] | None] = ContextVar("arrayops.watching", default=None)
+current_log = _log.get
 
 
 @contextmanager
@@ -52,8 +54,8 @@ class Call:
     portable: Engine
     backends: Sequence[Backend]
     """As they were at the forward call. With none, the portable engine runs."""
-    log: list[Verdict] | None = field(default_factory=_log.get)
-    tapes: dict[Hashable, tuple[Tape | None, list[Verdict]]] | None = None
+    log: list[Verdict] | None = field(default_factory=current_log)
+    tapes: dict[Hashable, tuple[Tape | None, Sequence[Verdict]]] | None = None
     """If the call is known to repeat: what it did for each set of layouts, and who was asked."""
 
     @classmethod
@@ -71,8 +73,8 @@ class Call:
         arrays = [reshape(adapter, arguments[name], shape) for name, shape in shapes.items()]
         return cls(op, tuple(shapes), options, portable, backends), arrays
 
-    def watched_here(self) -> "Call":
-        return self if (log := _log.get()) is None else replace(self, log=log)
+    def value_tape(self, adapter: Adapter, arrays: Sequence[Array]) -> Tape | None:
+        return (self.tapes or {}).get((None, *map(adapter._layout, arrays)), _NO_TAPE)[0]
 
     def value(self, arrays: Sequence[Array]) -> Any:
         return self._run(arrays, None)
@@ -103,15 +105,16 @@ class Call:
             return self._run_portable(arrays, wrt)
         # An adapter of a wrapper type may have handed over the arrays within.
         adapter, log = adapter_for(arrays[0]), [] if self.log is None else self.log
+        layouts = [None] if self.tapes is None else [*map(adapter._layout, arrays)]
         # A graph or a further derivative can only be made of what the library itself computes.
-        if adapter.is_traced(arrays) or adapter.is_recording(arrays):
+        if (None in layouts and adapter.is_traced(arrays)) or adapter.is_recording(arrays):
             log.append(Verdict("value" if wrt is None else "vjp", PORTABLE, None))
             return self._run_portable(arrays, wrt)
-        if self.tapes is None or None in (layouts := [*map(adapter._layout, arrays)]):
+        if self.tapes is None or None in layouts:
             return self._ask(adapter, arrays, wrt, log)[0]
 
         key, start = (wrt, *layouts), len(log)
-        tape, verdicts = self.tapes.get(key, (None, []))
+        tape, verdicts = self.tapes.get(key, _NO_TAPE)
         if tape:
             log += verdicts
             return tape.play(adapter, arrays)

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayops._adapter import cast, reshape
 from arrayops._arguments import Checked, check, check_beside, new_array, refusing_as
-from arrayops._dispatch import bind, bytecode_compiler, deliver, make_call
+from arrayops._dispatch import bind, bytecode_compiler, make_call
 from arrayops._op import Op
 from arrayops._registry import adapter_for
 from arrayops._types import WORKING_DTYPE, Arguments, Array
@@ -57,7 +57,7 @@ def vjp(
             return tuple(compiler.outside_graph(eager_pullback, grad))
         return eager_pullback(grad)
 
-    return deliver(checked, adapter.differentiate(call, arrays)), pullback
+    return checked.deliver(adapter.differentiate(call, arrays)), pullback
 
 
 def jvp(
@@ -93,7 +93,7 @@ def jvp(
             tangent = check_beside(f"the tangent of {name}", tangent, adapter, arrays[0], shape)
             aligned[index] = reshape(adapter, tangent, tuple(arrays[index].shape))
     value = adapter.differentiate(call, arrays)
-    return deliver(checked, value), deliver(checked, call.jvp(arrays, aligned))
+    return checked.deliver(value), checked.deliver(call.jvp(arrays, aligned))
 
 
 def _check(op: Op, given: Arguments, wrt: Sequence[str] | None) -> tuple[tuple[str, ...], Checked]:

@@ -3,11 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from arrayops import _portable
-from arrayops._adapter import cast, reshape
 from arrayops._arguments import Checked, check, check_out, refusing_as
 from arrayops._call import Call
 from arrayops._op import OP_OF_FUNCTION, Op
@@ -39,16 +37,12 @@ def run(op: Op, arguments: Arguments) -> Any:
     out = arguments.get("out")
     key = describe(op, arguments) if out is None else None
     if repeat := recall(key):
-        checked, call = repeat.checked, repeat.call.watched_here()
-        arrays = [arguments[name] for name in call.names]
-        if repeat.shapes:
-            arrays = [*map(partial(reshape, checked.adapter), arrays, repeat.shapes)]
-    else:
-        checked = check_with_out(op, arguments)
-        call, arrays = make_call(op, checked)
-        if key:
-            remember(key, arguments, checked, call, arrays)
-    result = deliver(checked, checked.adapter.differentiate(call, arrays))
+        return repeat.run(arguments)
+    checked = check_with_out(op, arguments)
+    call, arrays = make_call(op, checked)
+    if key:
+        remember(key, arguments, checked, call, arrays)
+    result = checked.deliver(checked.adapter.differentiate(call, arrays))
     if out is None:
         return result
     with checked.adapter.isolated(out):
@@ -66,14 +60,6 @@ def check_with_out(op: Op, arguments: Arguments) -> Checked:
 
 def make_call(op: Op, checked: Checked) -> tuple[Call, list[Array]]:
     return Call.split(op, checked.adapter, checked.arguments, _portable.engine, candidates())
-
-
-def deliver(checked: Checked, result: Any) -> Any:
-    if isinstance(result, tuple):
-        return tuple(deliver(checked, each) for each in result)
-    if checked.shape is not None:
-        result = reshape(checked.adapter, result, checked.shape)
-    return checked.adapter.deliver(cast(checked.adapter, result, checked.dtype))
 
 
 def bind(

@@ -48,6 +48,12 @@ class Math(Protocol):
         `decay` broadcasts to `term`, and both span the row.
         """
 
+    def minus_abs(self, x: Array) -> Array:
+        """-|x|, as `nonpositive`. Unlike abs, it has a derivative at 0."""
+
+    def gaussian(self, x: Array, lift: Array) -> Array:
+        """e^(lift - x²/2), for 0 <= x < 64 and a whole lift <= x²/2. Rounding x² costs nothing."""
+
     def nonpositive(self, x: Array) -> Array:
         """`x`, with the promise that it is not above 0, which lets a kernel skip range checks."""
 

@@ -15,6 +15,7 @@ from arrayops._registry import adapter_for
 from arrayops._rowwise import Rowwise
 from arrayops._shapes import check_fit, collapsed
 from arrayops._site import Site
+from arrayops._tape import convert
 from arrayops._types import Arguments, Array, Shape
 
 IGNORED, OUT_OF_RANGE = 2**31 - 1, 2**31 - 2
@@ -103,10 +104,13 @@ class ClassLoss(Loss, Rowwise):
         others = arguments | {"target": None}
         Rowwise.check(self, others, dtype)
         arguments["axis"] = others["axis"]
-        if has_labels:
-            _check_labels(target, shape[row[0]], arguments["ignore_index"])
-        elif arguments["ignore_index"] is not None:
+        if not has_labels and arguments["ignore_index"] is not None:
             raise ValueError("ignore_index needs integer labels; leave it away with probabilities")
+
+    def check_values(self, arguments: Arguments) -> None:
+        if _has_labels(arguments):
+            class_count = arguments["logits"].shape[arguments["axis"][0]]
+            _check_labels(arguments["target"], class_count, arguments["ignore_index"])
 
     def align(self, arguments: Arguments) -> dict[str, Shape]:
         shapes = super().align(arguments)
@@ -122,7 +126,7 @@ class ClassLoss(Loss, Rowwise):
         rest["label_smoothing"] = Numbers((1 - smoothing, smoothing))
         if rest["has_labels"]:
             class_count = data[0].shape[rest["axis"][0]]
-            rest["target"] = _positions(rest["target"], class_count, ignore_index)
+            rest["target"] = convert(_positions, rest["target"], class_count, ignore_index)
         return super().site(engine, data, rest)
 
     def _divisor(self, site: Site) -> Array | None:
@@ -150,6 +154,9 @@ def _has_labels(arguments: Arguments) -> bool:
 def _positions(labels: Array, class_count: int, ignore_index: int | None) -> Array:
     adapter = adapter_for(labels)
     xp = adapter.namespace
+    may_be_ignored = ignore_index is not None and 0 <= ignore_index < class_count
+    if not may_be_ignored and _are_all_classes(adapter, labels, class_count):
+        return xp.astype(labels, adapter.dtype("int32"))
     with adapter.isolated(labels):
         wide = xp.astype(labels, adapter.dtype("int64"))
         is_inside = (wide >= 0) & (wide < class_count)
@@ -160,11 +167,19 @@ def _positions(labels: Array, class_count: int, ignore_index: int | None) -> Arr
         return xp.astype(positions, adapter.dtype("int32"))
 
 
+def _are_all_classes(adapter: Adapter, labels: Array, class_count: int) -> bool:
+    """Whether that can be seen at a glance. torch has no `min` of most unsigned dtypes."""
+    xp = adapter.namespace
+    if not _is_at_hand(adapter, labels) or labels.dtype != adapter.dtype("int64"):
+        return False
+    return 0 in labels.shape or (int(xp.min(labels)) >= 0 and int(xp.max(labels)) < class_count)
+
+
 def _check_labels(labels: Array, class_count: int, ignore_index: int | None) -> None:
     if class_count > OUT_OF_RANGE:
         raise ValueError(f"logits has {class_count} classes; labels serve {OUT_OF_RANGE} at most")
     adapter = adapter_for(labels)
-    if not _is_at_hand(adapter, labels):
+    if _are_all_classes(adapter, labels, class_count) or not _is_at_hand(adapter, labels):
         return
     is_outside = _positions(labels, class_count, ignore_index) == OUT_OF_RANGE
     if adapter.namespace.any(is_outside):

@@ -95,6 +95,9 @@ class Op:
         """Refuse arguments that do not fit together, and put `axis` in its plain form."""
         broadcast(self.shapes_in(arguments))
 
+    def check_values(self, arguments: Arguments) -> None:
+        """Refuse labels that are out of range. No other check reads an array."""
+
     def delivered_shape(self, arguments: Arguments) -> Shape | None:
         """The shape that the caller gets, if it lacks some axes of the frame's `result_shape`."""
         return None

@@ -96,6 +96,16 @@ class _LibraryMath:
     def nonpositive(self, x: Array) -> Array:
         return x
 
+    def minus_abs(self, x: Array) -> Array:
+        is_watched = self._adapter.is_recording([x]) or self._adapter.is_traced([x])
+        return self._xp.where(x > 0.0, -x, x) if is_watched else -self._xp.abs(x)
+
+    def gaussian(self, x: Array, lift: Array) -> Array:
+        xp = self._xp
+        short = xp.round(64.0 * x) * (1 / 64)  # so short that its square is exact
+        most = xp.exp(lift - 0.5 * (short * short))
+        return most + most * xp.expm1(-0.5 * ((x - short) * (x + short)))
+
     def sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
             x = self._adapter._sum(x, axis, self._job.is_pairwise)

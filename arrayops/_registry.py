@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -122,6 +122,8 @@ _backends: tuple[Backend, ...] | None = None
 _is_loading = False
 broken: list[tuple[str, str]] = []
 """The entry points that failed to load, and why."""
+repeats: dict[Hashable, Any] = {}
+"""The calls that are remembered, which name backends."""
 _lock = threading.RLock()
 _preferred: ContextVar[tuple[str, ...]] = ContextVar("arrayops.use", default=())
 
@@ -143,6 +145,8 @@ def _publish(backends: list[Backend]) -> None:
     _backends = tuple(sorted(backends, key=lambda backend: (-backend.priority, backend.name)))
     registered_adapter.cache_clear()
     Backend.offer.cache_clear()
+    _in_order.cache_clear()
+    repeats.clear()
 
 
 def registered() -> tuple[Backend, ...]:

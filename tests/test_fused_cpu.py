@@ -83,7 +83,7 @@ def test_helpers_really_run_beside_the_caller():
         meeting.wait()
         arrivals.append(scratch)
 
-    _threads.run_together(2, ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 0, 1000, 64)
+    _threads.run_together(2, None, ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 0, 1000, 64)
     assert sorted(arrivals) == [1000, 1064]
 
 
@@ -131,12 +131,13 @@ def test_a_data_loaders_workers_after_the_parent_has_used_threads(python):
 
 def test_a_fork_while_numba_is_being_imported(python):
     source = """
-        import os, sys, threading, time, arrayops as ao
+        import os, signal, sys, threading, time, arrayops as ao
         first = threading.Thread(target=ao.sigmoid, args=(0.0,))
         first.start()
         while "numba.core" not in sys.modules or "logging" not in sys.modules:
             time.sleep(0.001)
         if os.fork() == 0:
+            signal.alarm(100)
             print(ao.sigmoid(0.0), flush=True)
             os._exit(0)
         os.wait()
@@ -180,6 +181,45 @@ def test_new_sizes_and_option_values_compile_nothing():
     for size in range(41, 70):
         call(size, size / 7)
     assert _compile._compiled.cache_info().misses == before
+
+
+@pytest.mark.parametrize("count", [5_000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_ever_new_shapes_and_option_values_leave_memory_flat(count, python):
+    source = f"""
+        import gc, sys, numpy as np, arrayops as ao
+        from arrayops_fused.cpu._compile import _compiled
+        x = np.ones(2**17, np.float32)
+
+        def call(numbers):
+            for n in numbers:
+                rows = x[: (2 + n % 101) * (2 + n % 997)].reshape(2 + n % 101, -1)
+                ao.softplus(rows, beta=1 + n) if n % 2 else ao.layer_norm(rows, eps=1 / (1 + n))
+            gc.collect()
+            return _compiled.cache_info().misses, sys.getallocatedblocks()
+
+        # Caches empty when they are full, so look at the peak over a cycle.
+        def peaks(start):
+            return np.max([call(range(n, n + 128)) for n in range(start, start + 1024, 128)], 0)
+
+        call(range(2048))
+        early = peaks(2048)
+        call(range(3072, {count}))
+        print(*peaks({count}) - early)
+    """
+    compiled, blocks = map(int, python(source).split())
+    assert compiled == 0
+    assert blocks < 4000
+
+
+def test_helpers_that_have_left_are_woken_again(monkeypatch):
+    helpers = _threads._Helpers()
+    woken = []
+    monkeypatch.setattr(helpers._pool, "submit", lambda *call: woken.append(call))
+    helpers.wake(1), helpers.wake(1)
+    ((function, board),) = woken
+    function(board)  # it finds no work, and leaves
+    helpers.wake(1)
+    assert len(woken) == 2
 
 
 def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
@@ -261,6 +301,10 @@ def test_a_cpu_with_no_extensions(python, tmp_path):
             got, limits = ao.softplus(x.astype(dtype)), np.finfo(dtype)
             np.testing.assert_allclose(got, exact, 3 * limits.eps, limits.smallest_subnormal)
             print(ao.explain(ao.softplus, got).backend)
+        tail = np.float32(-12.1)  # its square's error needs a true fma
+        np.testing.assert_allclose(ao.gelu(tail), ao.gelu(float(tail)), 6e-7)
+        rows = np.outer([1, 2], x).astype("float32")
+        np.testing.assert_allclose(ao.softmax(rows).sum(1), 1, 1e-6)
     """
     printed = python(source, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=tmp_path)
     assert printed.split() == ["fused-cpu", "portable"]

@@ -69,6 +69,19 @@ def test_fused_cross_entropy_allocates_only_the_gradient(shape, dtype, rng):
         assert temporaries(ao.cross_entropy, logits, labels, **given)[0] < logits.nbytes / 10
 
 
+@pytest.mark.parametrize("name", ["gelu", "softmax", "logsumexp", "logcumsumexp", "layer_norm"])
+def test_a_fused_op_allocates_its_results_and_a_few_rows(name, rng, monkeypatch):
+    pytest.importorskip("numba")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    x = rng.standard_normal((4096, 2048), np.float32)
+    options = {} if name == "gelu" else {"axis": 1}
+    rows = 16
+    if name == "layer_norm":  # each parameter's gradient has 64 partial sums
+        options |= {"weight": x[0], "bias": x[1], "wrt": ("x", "weight", "bias")}
+        rows += 2 * 64
+    assert temporaries(getattr(ao, name), x, **options)[0] < rows * x[0].nbytes
+
+
 @pytest.mark.parametrize("path", ["backward", "func.grad", "create_graph", "jvp", "vmap"])
 @pytest.mark.parametrize("op", KERNELS)
 def test_torch(op, path):

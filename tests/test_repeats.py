@@ -1,6 +1,8 @@
 """A repeated call skips its checks and replays its kernels, and nobody can tell."""
 
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -19,16 +21,16 @@ CALLS = {
     "no entries": lambda x, y: ao.logsumexp(x[:0], 0),
     "two results": lambda x, y: ao.logsumexp(x, 1, b=y, return_sign=True),
     "several kernels": lambda x, y: ao.binary_cross_entropy_with_logits(x, y),
+    "staged points": lambda x, y: ao.cdist(x, y),
 }
 COPYING_CALLS = {
     "axes that do not merge": lambda x, y: ao.logsumexp(x[:, ::2]),
-    "staged points": lambda x, y: ao.cdist(x, y),
 }
 
 
 @pytest.fixture(autouse=True)
 def _forget():
-    _repeats._repeats.clear()
+    _repeats.repeats.clear()
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def test_a_repeat_gives_what_a_first_call_does(name, library, asked, rng):
     repeated = [call(*each) for each in inputs]
     assert len(asked) == (2 if name in CALLS else 4)
     for each, got in zip(inputs, repeated, strict=True):
-        _repeats._repeats.clear()
+        _repeats.repeats.clear()
         assert everything_about(library, got) == everything_about(library, call(*each))
 
 
@@ -92,6 +94,37 @@ def test_labels_are_checked_every_time():
         ao.cross_entropy(np.zeros((1, 2)), np.array([2]))
 
 
+def test_new_labels_and_weights_reach_a_repeat(library, asked):
+    logits = library.array(np.log([[0.5, 0.25, 0.25]] * 2))
+    for first, second, weight in [(0, 0, 1), (0, 0, 2), (1, 0, 3), (2, -1, 4), (0, 1, 5)]:
+        options = {"weight": library.array([weight] * 3, "float64"), "ignore_index": -1}
+        labels = library.xp.asarray([first, second])
+        loss = ao.cross_entropy(logits, labels, reduction="sum", **options)
+        bits = sum({0: 1, -1: 0}.get(label, 2) for label in (first, second))
+        assert float(loss) == pytest.approx(weight * bits * np.log(2))
+    assert len(asked) == 2
+
+
+def test_the_default_dtype_is_not_remembered():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(3)
+    assert {ao.tanh(x).dtype for _ in range(3)} == {torch.float32}
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert ao.tanh(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_shortcut_is_not_taken_while_a_derivative_is_recorded():
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(3)
+    for _ in range(4):
+        ao.sigmoid(x)
+    assert torch.func.jvp(ao.sigmoid, (x,), (x + 1,))[1].tolist() == [0.25] * 3
+    assert torch.autograd.grad(ao.sigmoid(x.requires_grad_()).sum(), x)[0].tolist() == [0.25] * 3
+
+
 def test_a_backend_that_goes_by_the_values_is_asked_every_time():
     class Sevens:
         @ao.hookimpl
@@ -109,6 +142,21 @@ def test_a_backend_that_goes_by_the_values_is_asked_every_time():
             assert three_times(np.inf) == {1}
     finally:
         ao.unregister_backend("sevens")
+
+
+def test_an_unregistered_backend_is_let_go():
+    class Declining:
+        @ao.hookimpl
+        def arrayops_implementation(self, request):
+            return None
+
+    plugin = Declining()
+    ao.register_backend(plugin, name="declining")
+    ao.tanh(np.zeros(2))
+    ao.unregister_backend("declining")
+    plugin = weakref.ref(plugin)
+    gc.collect()
+    assert plugin() is None
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):

@@ -302,6 +302,15 @@ def test_a_graph_grows_as_the_logarithm_of_a_size(op):
     assert node_count(4096) < 2 * node_count(64)
 
 
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_graph_of_real_tensors_has_the_formula(pre_dispatch):
+    x = torch.linspace(-3, 3, 5)
+    for _ in range(4):
+        ao.softplus(x)
+    graph = make_fx(lambda x: ao.softplus(x), pre_dispatch=pre_dispatch)(x)
+    assert_close(graph(2 * x), torch.nn.functional.softplus(2 * x))
+
+
 class Module(torch.nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -13,7 +13,6 @@ from arrayops._ops.guards import (
     lifted_exp,
     masked,
     masked_partials,
-    minus_abs,
     nan_or_zero,
     tail_factor,
     weighted,
@@ -68,15 +67,16 @@ def _classes(
     if has_labels:
         floor = xp.where(target == OUT_OF_RANGE, math.nan, floor)
         keep = (target != IGNORED) if where is None else where & (target != IGNORED)
-        given = xp.where(xp.position == target, trust, 0.0)
+        floor = xp.where(keep, floor, 0.0)
+        share = xp.where(xp.position == target, trust + floor, floor)
+        counts = share != 0.0  # only the weights in use
     else:
-        given = trust * target
-    share = given + masked(xp, floor, keep, 0.0)
-    if keep is not None:  # a masked class counts only if the target is on it
-        counts = keep | (share > 0.0)
-        share = xp.where(counts, share, 0.0)
-        if weight is not None:  # and with labels, only the weights in use count
-            weight = xp.where(share != 0.0 if has_labels else counts, weight, 0.0)
+        share = trust * target + masked(xp, floor, keep, 0.0)
+        # A masked class counts only if the target is on it.
+        counts = None if keep is None else keep | (share > 0.0)
+        share = masked(xp, share, counts, 0.0)
+    if weight is not None:
+        weight = masked(xp, weight, counts, 0.0)
     return _Classes(keep, share, weight, share if weight is None else weighted(xp, share, weight))
 
 
@@ -180,7 +180,7 @@ def _binary(
     xp: Math, logits: Array, target: Array, weight: Array | None, pos_weight: Array | None
 ) -> Array:
     no, yes = 1.0 - target, _times(xp, pos_weight, target)
-    t = minus_abs(xp, logits)
+    t = xp.minus_abs(logits)
     if weight is not None:
         no, yes = weighted(xp, no, weight), weighted(xp, yes, weight)
     bend = (no + yes) * xp.log1p(lifted_exp(xp, t)) * tail_factor(xp, t)

@@ -8,11 +8,7 @@ from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, public
 from arrayops._ops.elementwise import smooth
-from arrayops._ops.guards import (
-    lifted_exp,
-    minus_abs,
-    tail_factor,
-)
+from arrayops._ops.guards import lift, lifted_exp, tail_factor
 from arrayops._options import one_of
 from arrayops._types import Array
 
@@ -35,7 +31,7 @@ class _Logistic:
         g, rate = x, 1.0
         if self._b:
             g, rate = x * (self._a + self._b * (x * x)), self._a + (3 * self._b) * (x * x)
-        t = minus_abs(xp, g)
+        t = xp.minus_abs(g)
         lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
         return x, rate, lifted, tail, lifted * tail
 
@@ -53,7 +49,7 @@ class _Logistic:
     def curvature(self, xp: Math, x: Array) -> Array:
         x, rate, lifted, tail, e = self._parts(xp, x)
         bend = 2.0 * rate + (6 * self._b) * (x * x)
-        skew = minus_abs(xp, x) * rate * rate * ((1.0 - e) / (1.0 + e))
+        skew = xp.minus_abs(x) * rate * rate * ((1.0 - e) / (1.0 + e))
         return (bend + skew) * lifted / (1.0 + e * (2.0 + e)) * tail
 
 
@@ -89,12 +85,10 @@ class _Normal:
 
     def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
         """a = |x|; Φ(-a)·e^(a²/2); and e^(-a²/2), lifted, with its tail factor."""
-        a = -minus_abs(xp, _clipped(xp, x, 40.0))
-        # Rounding a² would cost a²/2 ULPs. A short part of a has an exact square.
-        short = xp.round(64.0 * a) * (1 / 64)
-        t = -0.5 * (short * short)
-        lifted = lifted_exp(xp, t)
-        lifted = lifted + lifted * xp.expm1(-0.5 * ((a - short) * (a + short)))
+        a = -xp.minus_abs(x)
+        a = xp.where(a > 40.0, 40.0, a)
+        t = -0.5 * a * a
+        lifted = xp.gaussian(a, lift(xp, t))
 
         first, *others = NORMAL_TAIL[xp.working_dtype]
         u, ratio = (a - 4.0) / (a + 4.0), first
@@ -147,7 +141,7 @@ def gelu(
 def _mish_parts(xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
     """x clipped; e, lifted and whole; and d."""
     x = _clipped(xp, x, 1e3)
-    t = minus_abs(xp, x)
+    t = xp.minus_abs(x)
     lifted = lifted_exp(xp, t)
     e = lifted * tail_factor(xp, t)
     return x, lifted, e, xp.where(x > 0.0, 1.0 + 2.0 * e * (1.0 + e), 2.0 + e * (2.0 + e))

@@ -14,8 +14,12 @@ _DEEP = -80.0
 _LIFT = 40.0
 
 
+def lift(xp: Math, t: Array) -> Array:
+    return xp.where(t < _DEEP, _LIFT, 0.0)
+
+
 def lifted(xp: Math, t: Array) -> Array:
-    return t + xp.where(t < _DEEP, _LIFT, 0.0)
+    return t + lift(xp, t)
 
 
 def lifted_exp(xp: Math, t: Array) -> Array:
@@ -69,11 +73,6 @@ def masked_partials(partials: Formula) -> Products:
         return xp.row_sum(sum(others, first))
 
     return Products(vjp, jvp)
-
-
-def minus_abs(xp: Math, x: Array) -> Array:
-    """-|x|. Unlike abs, it has a derivative at 0."""
-    return xp.nonpositive(xp.where(x > 0.0, -x, x))
 
 
 def nan_unless(xp: Math, is_inside: Array) -> Array:

@@ -8,7 +8,6 @@ from arrayops._op import Bounds, Op, public
 from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import (
     is_below_normal,
-    minus_abs,
     nan_unless,
 )
 from arrayops._ops.sigmoids import SIGMOID, TANH
@@ -30,11 +29,11 @@ def _log1mexp(xp: Math, x: Array) -> Array:
 
 def _over_gap(xp: Math, x: Array) -> Array:
     """1 / (1 - e^x)."""
-    return nan_unless(xp, ~(x > 0.0)) / (0.0 - xp.expm1(minus_abs(xp, x)))
+    return nan_unless(xp, ~(x > 0.0)) / (0.0 - xp.expm1(xp.minus_abs(x)))
 
 
 def _log1mexp_slope(xp: Math, x: Array) -> Array:
-    return -xp.exp(minus_abs(xp, x)) * _over_gap(xp, x)
+    return -xp.exp(xp.minus_abs(x)) * _over_gap(xp, x)
 
 
 LOG1MEXP = smooth(
@@ -67,7 +66,7 @@ def _logaddexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
 
 def _logaddexp(xp: Math, x1: Array, x2: Array) -> Array:
     gap = _logaddexp_gap(xp, x1, x2)
-    return xp.where(gap > 0.0, x1, x2) + xp.log1p(xp.exp(minus_abs(xp, gap)))
+    return xp.where(gap > 0.0, x1, x2) + xp.log1p(xp.exp(xp.minus_abs(gap)))
 
 
 def _logaddexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Array]:
@@ -135,7 +134,7 @@ def logsubexp(x1: Array, x2: Array, /, *, out: Array | None = None) -> Array:
 
 def _log_cosh(xp: Math, x: Array) -> Array:
     # Near 0, cosh x - 1 comes from u = e^|x| - 1. Farther out, cosh x = e^|x|·(1 + e^-2|x|) / 2.
-    size = -minus_abs(xp, x)
+    size = -xp.minus_abs(x)
     is_far = size > 1.0
     u = xp.expm1(xp.where(size > 30.0, 30.0, size))
     excess = xp.where(is_far, 1.0 / (1.0 + u), 0.5 * u * u) / (1.0 + u)

@@ -9,7 +9,6 @@ from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import (
     is_below_normal,
     lifted_exp,
-    minus_abs,
     nan_unless,
     tail_factor,
 )
@@ -23,13 +22,13 @@ _LOG_2_TO_64 = 64 * math.log(2)
 
 
 def logistic(xp: Math, x: Array) -> Array:
-    e = xp.exp(minus_abs(xp, x))
+    e = xp.exp(xp.minus_abs(x))
     return xp.where(x > 0.0, 1.0, e) / (1.0 + e)
 
 
 def _sigmoid_slope(xp: Math, x: Array) -> Array:
     # σ(1 - σ) would be 0 wherever σ rounds to 1.
-    e = xp.exp(minus_abs(xp, x))
+    e = xp.exp(xp.minus_abs(x))
     return e / (1.0 + e * (2.0 + e))
 
 
@@ -63,7 +62,7 @@ def sigmoid(x: Array, /, *, out: Array | None = None) -> Array:
 
 
 def _log_sigmoid(xp: Math, x: Array) -> Array:
-    return xp.where(x > 0.0, 0.0, x) - xp.log1p(xp.exp(minus_abs(xp, x)))
+    return xp.where(x > 0.0, 0.0, x) - xp.log1p(xp.exp(xp.minus_abs(x)))
 
 
 LOG_SIGMOID = Op(
@@ -133,7 +132,7 @@ def logit(x: Array, /, *, out: Array | None = None) -> Array:
 
 def _tanh_slope(xp: Math, x: Array) -> Array:
     # 1 - tanh² would be 0 wherever tanh rounds to 1.
-    t = xp.nonpositive(2.0 * minus_abs(xp, x))
+    t = xp.nonpositive(2.0 * xp.minus_abs(x))
     lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
     e = lifted * tail
     return 4.0 * lifted / (1.0 + e * (2.0 + e)) * tail

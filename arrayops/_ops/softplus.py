@@ -4,14 +4,14 @@ from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, public
 from arrayops._ops.elementwise import backward, smooth
-from arrayops._ops.guards import is_below_normal, lifted_exp, minus_abs, nan_unless, tail_factor
+from arrayops._ops.guards import is_below_normal, lifted_exp, nan_unless, tail_factor
 from arrayops._ops.sigmoids import logistic
 from arrayops._options import positive
 from arrayops._types import Array
 
 
 def _softplus(xp: Math, x: Array, beta: Array) -> Array:
-    t = beta * minus_abs(xp, x)
+    t = beta * xp.minus_abs(x)
     bend = xp.log1p(lifted_exp(xp, t)) * (1.0 / beta) * tail_factor(xp, t)
     return xp.where(x > 0.0, x, 0.0) + bend
 
@@ -22,7 +22,7 @@ def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
 
 def _softplus_curvature(xp: Math, x: Array, beta: Array) -> Array:
     # With a large beta, this is a normal number long after sigmoid's slope is not.
-    t = beta * minus_abs(xp, x)
+    t = beta * xp.minus_abs(x)
     e = xp.exp(t)
     return beta * lifted_exp(xp, t) / (1.0 + e * (2.0 + e)) * tail_factor(xp, t)
 
@@ -82,7 +82,7 @@ def _softplus_inverse(xp: Math, x: Array, beta: Array) -> Array:
 
 def _gap(xp: Math, x: Array, beta: Array) -> Array:
     """1 - e^(-beta·|x|)."""
-    return 0.0 - xp.expm1(xp.nonpositive(beta * minus_abs(xp, x)))
+    return 0.0 - xp.expm1(xp.nonpositive(beta * xp.minus_abs(x)))
 
 
 def _softplus_inverse_slope(xp: Math, x: Array, beta: Array) -> Array:
@@ -90,7 +90,7 @@ def _softplus_inverse_slope(xp: Math, x: Array, beta: Array) -> Array:
 
 
 def _softplus_inverse_curvature(xp: Math, x: Array, beta: Array) -> Array:
-    slope, t = _softplus_inverse_slope(xp, x, beta), beta * minus_abs(xp, x)
+    slope, t = _softplus_inverse_slope(xp, x, beta), beta * xp.minus_abs(x)
     return -(beta * slope) * (slope * lifted_exp(xp, t)) * tail_factor(xp, t)
 
 

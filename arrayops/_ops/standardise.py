@@ -73,7 +73,9 @@ def scaled(xp: Math, x: Array, size: Size, eps: Array | None) -> Scaled:
 
 def _standardised(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
     row = scaled(xp, x, size, eps)
-    return row.entries / xp.where(row.size == 0.0, 1.0, row.size)
+    divisor = xp.where(row.size == 0.0, 1.0, row.size)
+    # A unit vector along an axis must be exactly 1; centred entries have been rounded already.
+    return row.entries * (1.0 / divisor) if size == "deviation" else row.entries / divisor
 
 
 def _lift_root(xp: Math, scale: Array) -> Array:

@@ -1,7 +1,7 @@
 """Runs a job as kernels of some target. Everything here is the same for every target."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
 
 Launch: TypeAlias = Callable[
-    [Adapter, Sequence[Array], Sequence[int], Sequence[float]], Decline | None
+    [Adapter, Sequence[Array], Iterable[int], Sequence[float]], Decline | None
 ]
 """Runs a kernel, given the operands and then the outputs, their addresses, and the numbers."""
 
@@ -24,6 +24,14 @@ class Target(NamedTuple):
     prepare: Callable[[Sweep], Launch | Decline]
     fold_piece: int | None = None
     """If given, a kernel sums over about this many pairs at most, and in the working dtype."""
+    folds_some: bool = False
+    """Whether a kernel can sum some of its outputs over an axis while it writes others whole."""
+
+
+class _Prepared(NamedTuple):
+    sweep: Sweep
+    launch: Launch
+    staged: dict[int, "_Prepared"]
 
 
 def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
@@ -68,19 +76,35 @@ def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Declin
 
     flat = [each for _, n in numbers for each in (n if isinstance(n, Numbers) else (n,))]
     results: list[Array] = [None] * len(job.results)
-    for sweep, launch in launches:
-        used, at = list(arrays), list(addresses)
-        for index, fresh in sweep.staged.items():
-            used[index], at[index] = _allocate(adapter, fresh, arrays[0])
-            used[index][...] = arrays[index]
-        for index, fresh in sweep.outputs.items():
-            results[index], address = _allocate(adapter, fresh, arrays[0])
-            used.append(results[index])
-            at.append(address)
-        if failure := launch(adapter, used, at, flat):
-            return failure
-        note(Step(launch, used, len(sweep.outputs), flat))
+    for prepared in launches:
+        outputs = _launch(adapter, prepared, arrays, addresses, flat)
+        if isinstance(outputs, Decline):
+            return outputs
+        for index, (output, _) in zip(prepared.sweep.outputs, outputs, strict=True):
+            results[index] = output
     return _sum_to_results(target, adapter, job, results)
+
+
+def _launch(
+    adapter: Adapter,
+    prepared: _Prepared,
+    arrays: Sequence[Array],
+    addresses: Sequence[int],
+    numbers: Sequence[float],
+) -> list[tuple[Array, int]] | Decline:
+    """Returns each output with its address."""
+    operands = list(zip(arrays, addresses, strict=True))
+    for index, staging in prepared.staged.items():
+        copied = _launch(adapter, staging, [arrays[index]], [addresses[index]], ())
+        if isinstance(copied, Decline):
+            return copied
+        (operands[index],) = copied
+    outputs = [_allocate(adapter, fresh, arrays[0]) for fresh in prepared.sweep.outputs.values()]
+    used, at = zip(*operands, *outputs, strict=True)
+    if failure := prepared.launch(adapter, used, at, numbers):
+        return failure
+    note(Step(prepared.launch, used, len(outputs), numbers))
+    return outputs
 
 
 def _has_nothing_to_compute(job: Job, row_axes: Sequence[int]) -> bool:
@@ -90,19 +114,30 @@ def _has_nothing_to_compute(job: Job, row_axes: Sequence[int]) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _prepare(target: Target, signature: Signature) -> list[tuple[Sweep, Launch]] | Decline:
+def _prepare(target: Target, signature: Signature) -> list[_Prepared] | Decline:
     shapes = [view.shape for view in signature.views] + [each.shape for each in signature.results]
     largest = max(map(math.prod, shapes))
     launches = []
-    for sweep in sweeps(signature, target.fold_piece):
+    for sweep in sweeps(signature, target.fold_piece, target.folds_some):
         written = max(math.prod(fresh.shape) for fresh in sweep.outputs.values())
         if signature.is_pairwise and written > max(largest, _SMALL_TEMPORARY):
             return Decline("its partial sums would take too much memory")
-        launch = target.prepare(sweep)
-        if isinstance(launch, Decline):
-            return launch
-        launches.append((sweep, launch))
+        prepared = _prepare_sweep(target, sweep)
+        if isinstance(prepared, Decline):
+            return prepared
+        launches.append(prepared)
     return launches
+
+
+def _prepare_sweep(target: Target, sweep: Sweep) -> _Prepared | Decline:
+    launch, staged = target.prepare(sweep), {}
+    if isinstance(launch, Decline):
+        return launch
+    for index, staging in sweep.staged.items():
+        if isinstance(prepared := _prepare_sweep(target, staging), Decline):
+            return prepared
+        staged[index] = prepared
+    return _Prepared(sweep, launch, staged)
 
 
 def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
@@ -113,6 +148,7 @@ def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
         array = xp.permute_dims(array, _inverse(fresh.order))
     buffer = adapter.buffer(array)
     assert buffer is not None
+    adapter._before_filling(array)
     return array, buffer.address
 
 

@@ -57,6 +57,15 @@ def expm1(x: Value) -> Value:
     return result if is_nonpositive else where(x > _EXPM1_REACH, exp(x), result)
 
 
+def gaussian(x: Value, lift: Value) -> Value:
+    half = -0.5 * x
+    rounded = half * x
+    t = rounded + lift
+    t.known_to_be = "nonpositive"
+    most = exp(t)
+    return fma(most, x.graph.apply("exact_fma", "float", half, x, -rounded), most)
+
+
 def log(x: Value) -> Value:
     dtype = x.graph.dtype
     form = _FORMATS[dtype]

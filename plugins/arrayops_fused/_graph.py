@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 Kind: TypeAlias = Literal["float", "int", "bool"]
 """A float is of the working dtype, and an int is unsigned and as wide."""
 
-REDUCTIONS = ("sum", "max")
+REDUCTIONS = ("sum", "dot", "max")
 SCANS = ("sum_before", "max_before")
 
 
@@ -14,10 +14,12 @@ class Node(NamedTuple):
 
     - leaves: `load` (detail: which array), `number` (which number), `constant` (its value),
       `row_size`, `position`;
-    - on floats: `add`, `subtract`, `multiply`, `divide`, `negative`, `abs`, `sqrt`, `fma`;
+    - on floats: `add`, `subtract`, `multiply`, `divide`, `negative`, `abs`, `sqrt`, `fma`, and
+      `exact_fma`, which must round once on any hardware;
     - to bools: `less`, `equal`; on bools: `and`, `or`, `not`; on any kind: `where`;
     - on ints: `equal`, `add`, `and`, `shift_left`, `shift_right`; `bitcast` to and from floats;
-    - along the row: `sum`, `max`, and the scans `sum_before`, `max_before` (whether in reverse).
+    - along the row: `sum`, `dot` (the sum of products), `max`, and the scans `sum_before` and
+      `max_before` (whether in reverse).
     """
 
     op: str
@@ -36,13 +38,20 @@ class Graph:
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
         self._indices: dict[Node, int] = {}
+        self._nodes: list[Node] = []
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return tuple(self._indices)
+        return tuple(self._nodes)
 
     def add(self, node: Node) -> "Value":
-        return Value(self, node, self._indices.setdefault(node, len(self._indices)))
+        if self._indices.setdefault(node, len(self._nodes)) == len(self._nodes):
+            self._nodes.append(node)
+        return Value(self, node, self._indices[node])
+
+    def factors(self, x: "Value") -> "list[Value]":
+        """The two that make `x` if it is a product, and else none."""
+        return [self.add(self._nodes[arg]) for arg in x.node.args if x.node.op == "multiply"]
 
     def value(self, x: "Value | float", kind: Kind = "float") -> "Value":
         if isinstance(x, Value):
@@ -71,6 +80,10 @@ class Value:
         return self.graph.apply(op, self.node.kind, *args)
 
     def __add__(self, other: "Value | float") -> "Value":
+        # A step of Horner's rule. Other products are rounded, for they may have to cancel exactly.
+        is_coefficient = not isinstance(other, Value) or other.node.op == "number"
+        if is_coefficient and (factors := self.graph.factors(self)):
+            return self._apply("fma", *factors, other)
         return self._apply("add", self, other)
 
     def __sub__(self, other: "Value | float") -> "Value":

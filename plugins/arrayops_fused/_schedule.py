@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from arrayops_fused._graph import REDUCTIONS, SCANS, Node
 
-# Storing a value and loading it again costs about as much as this many primitives.
-_WORTH_KEEPING = 12
-
 
 class Pass(NamedTuple):
     """All fields are indices of nodes, in an order that can be computed."""
@@ -29,11 +26,14 @@ class Pass(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def schedule(
-    nodes: tuple[Node, ...], outputs: tuple[int, ...], may_keep: bool, slow: tuple[int, ...] = ()
+    nodes: tuple[Node, ...],
+    outputs: tuple[int, ...],
+    worth_keeping: int | None,
+    packed: tuple[int, ...] = (),
 ) -> tuple[Pass, ...]:
-    """The passes that compute `outputs`. Unless `may_keep`, only scans use scratch memory.
+    """The passes that compute `outputs`. The nodes in `packed` are in scratch memory already.
 
-    `slow` has the arrays whose loads are costly.
+    A value is kept if it takes `worth_keeping` primitives or more. With None, only scans are.
     """
     depth: dict[int, int] = {}  # how many passes must be over before a node is known
     for index in _needed(nodes, outputs):
@@ -43,14 +43,14 @@ def schedule(
 
     passes: list[Pass] = []
     first_pass: dict[int, int] = {}
-    kept: set[int] = set()
+    kept = set(packed)
     last = max(depth.values())
     for level in range(last + 1):
         reductions = [i for i in depth if nodes[i].op in REDUCTIONS and depth[i] == level + 1]
         scans = [i for i in depth if nodes[i].op in SCANS and depth[i] == level + 1]
         roots = [arg for i in reductions + scans for arg in nodes[i].args] or outputs
-        if may_keep:
-            _keep_what_is_costly(nodes, roots, first_pass, kept, slow)
+        if worth_keeping is not None:
+            _keep_what_is_costly(nodes, roots, first_pass, kept, worth_keeping)
         entries = _needed_in_row(nodes, roots, kept)
         kept.update(scans)
         for index in entries + scans:
@@ -67,7 +67,7 @@ def schedule(
             )
         )
     return tuple(
-        each._replace(kept=tuple(sorted(i for i in kept if first_pass[i] == level)))
+        each._replace(kept=tuple(sorted(i for i in kept - {*packed} if first_pass[i] == level)))
         for level, each in enumerate(passes)
     )
 
@@ -91,7 +91,7 @@ def _keep_what_is_costly(
     roots: Iterable[int],
     computed: Container[int],
     kept: set[int],
-    slow: Container[int],
+    worth_keeping: int,
 ) -> None:
     """Add to `kept` the latest values that an earlier pass computed at some cost."""
     needed = set(roots)
@@ -100,8 +100,7 @@ def _keep_what_is_costly(
         if index not in needed or index in kept or not node.in_row:
             continue
         is_known = index in computed and node.kind == "float"
-        is_slow = node.op == "load" and node.detail in slow
-        if is_known and (is_slow or len(_needed_in_row(nodes, [index], kept)) >= _WORTH_KEEPING):
+        if is_known and len(_needed_in_row(nodes, [index], kept)) >= worth_keeping:
             kept.add(index)
         else:
             needed.update(node.args)

@@ -32,8 +32,12 @@ def trace(
     arrays: tuple[Operand, ...],
     numbers: tuple[tuple[str, int | None], ...],
     constants: tuple[tuple[str, Any], ...],
+    summed: tuple[bool, ...],
 ) -> Trace:
-    """`numbers` has each one's name and, if it is `Numbers`, their count."""
+    """`numbers` has each one's name and, if it is `Numbers`, their count.
+
+    `summed` says of each value whether only its sum along the row is wanted.
+    """
     graph = Graph(dtype)
     operands = dict(constants)
     for index, (name, kind, in_row) in enumerate(arrays):
@@ -41,7 +45,11 @@ def trace(
     leaves = (graph.add(Node("number", "float", detail=index)) for index in count())
     for name, size in numbers:
         operands[name] = next(leaves) if size is None else tuple(islice(leaves, size))
-    values = formula(_TracingMath(graph, any(each.in_row for each in arrays)), **operands)
+    xp = _TracingMath(graph, any(each.in_row for each in arrays))
+    values = [
+        xp.row_sum(value) if is_summed else value
+        for value, is_summed in zip(formula(xp, **operands), summed, strict=True)
+    ]
     return Trace(dtype, graph.nodes, tuple(value.index for value in values))
 
 
@@ -51,6 +59,7 @@ class _TracingMath:
     abs = staticmethod(abs)
     exp = staticmethod(_functions.exp)
     expm1 = staticmethod(_functions.expm1)
+    gaussian = staticmethod(_functions.gaussian)
     log = staticmethod(_functions.log)
     log1p = staticmethod(_functions.log1p)
     round = staticmethod(_functions.nearest_integer)
@@ -87,7 +96,13 @@ class _TracingMath:
         return abs(x) < math.inf
 
     def row_sum(self, x: Value) -> Value:
-        return self._graph.apply("sum", "float", x) if x.node.in_row else x
+        if not x.node.in_row:
+            return x
+        if x.known_to_be == "in [0, 1]":  # a peak's 1 would absorb the small terms that follow it
+            is_one = x == 1.0
+            return self.row_sum(where(is_one, 1.0, -0.0)) + self.row_sum(where(is_one, -0.0, x))
+        factors = self._graph.factors(x)
+        return self._graph.apply("dot" if factors else "sum", "float", *factors or [x])
 
     def row_max(self, x: Value) -> Value:
         return self._graph.apply("max", "float", x) if x.node.in_row else x
@@ -107,6 +122,9 @@ class _TracingMath:
         if not self._has_row:
             return self._graph.value(start)
         return self._graph.add(Node(op, "float", tuple(x.index for x in args), reverse, True))
+
+    def minus_abs(self, x: Value) -> Value:
+        return self.nonpositive(-abs(x))
 
     def nonpositive(self, x: Value) -> Value:
         promised = self._graph.add(x.node)

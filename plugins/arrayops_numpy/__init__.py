@@ -1,17 +1,31 @@
 """The adapter for NumPy arrays, with bfloat16 from ml_dtypes."""
 
 import ctypes
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from arrayops import hookimpl
+from arrayops import Decline, _portable, hookimpl
+from arrayops._formula import Engine, Job
 from arrayops._shapes import overlaps_itself
 from arrayops.plugin import Adapter, Buffer, Capabilities
+from arrayops_numpy import _blocks
 
 capabilities = Capabilities(describe=lambda: f"NumPy {np.__version__} on cpu")
+
+
+_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address(x: Any) -> int:
+    """The first field of NumPy's C struct. `x.ctypes.data` would take as long as a small kernel."""
+    return _word_at(id(x) + _HEADER_BYTES).value
+
+
+assert address(_probe := np.empty(1)) == _probe.ctypes.data, "NumPy's struct has changed"
 
 
 class NumPyDtypes(Adapter):
@@ -32,6 +46,8 @@ class NumPyDtypes(Adapter):
 
 
 class NumPyAdapter(NumPyDtypes):
+    _address = staticmethod(address)
+
     def accept(self, x: Any) -> Any:
         if type(x) is not np.ndarray:
             if isinstance(x, np.ma.MaskedArray):
@@ -53,19 +69,18 @@ class NumPyAdapter(NumPyDtypes):
     def buffer(self, x: Any) -> Buffer:
         return Buffer(address(x), x.strides)
 
+    def _submit(self, engine: Engine, job: Job) -> Sequence[Any] | Decline:
+        is_large = math.prod(job.shape) >= 2 * _blocks.BLOCK_SIZE
+        if engine is not _portable.engine or job.is_pairwise or not is_large:
+            return engine(self, job)
+        with self.isolated(job.first_array):
+            return _blocks.in_blocks(_IN_BLOCKS, job)
+
     def _layout(self, x: Any) -> Hashable | None:
-        return (x.shape, x.dtype, x.strides) if type(x) is np.ndarray else None
+        return (x.shape, x.dtype, x.strides) if type(x) is np.ndarray and x.dtype.isnative else None
 
     def _empty(self, layout: Any) -> Any:
         return np.ndarray(layout[0], layout[1], None, 0, layout[2])
-
-    def _address(self, x: Any) -> int:
-        return address(x)
-
-
-def address(x: "np.ndarray[Any, Any]") -> int:
-    """The first field of NumPy's C struct. `x.ctypes.data` would take as long as a small kernel."""
-    return ctypes.c_size_t.from_address(id(x) + object.__basicsize__).value
 
 
 @lru_cache(maxsize=64)
@@ -74,6 +89,7 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 _ADAPTER = NumPyAdapter("numpy", np)
+_IN_BLOCKS = NumPyAdapter("numpy", _blocks.NAMESPACE)
 
 
 @hookimpl

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,9 +10,10 @@ import array_api_compat.torch
 import torch
 from torch import Tensor
 
+from arrayops._adapter import OpenMP
 from arrayops._shapes import overlaps_itself
 from arrayops.plugin import Adapter, Buffer, Differentiable
-from arrayops_torch import _internals
+from arrayops_torch import _host, _internals
 from arrayops_torch._autograd import apply_op, checkpoint
 from arrayops_torch._opaque import call_opaque
 
@@ -32,8 +34,7 @@ class TorchAdapter(Adapter):
         return not is_frozen and not overlaps_itself(tuple(x.shape), x.stride())
 
     def dtype_name(self, x: Tensor) -> str:
-        name = str(x.dtype).removeprefix("torch.")
-        return "integer" if name.startswith(("int", "uint")) else name
+        return _dtype_name(x.dtype)
 
     def default_float(self) -> str:
         return str(torch.get_default_dtype()).removeprefix("torch.")
@@ -61,7 +62,12 @@ class TorchAdapter(Adapter):
         return None
 
     def _empty(self, layout: Any) -> Tensor:
-        return torch.empty_strided(layout[0], layout[2], dtype=layout[1], device="cpu")
+        result = torch.empty_strided(layout[0], layout[2], dtype=layout[1], device="cpu")
+        self._before_filling(result)
+        return result
+
+    def _before_filling(self, x: Tensor) -> None:
+        _host.ask_for_huge_pages(x)
 
     def _address(self, x: Tensor) -> int:
         return x.data_ptr()
@@ -71,6 +77,10 @@ class TorchAdapter(Adapter):
 
     def thread_count(self) -> int:
         return torch.get_num_threads()
+
+    def _openmp(self) -> OpenMP | None:
+        parallel = _host.gomp_parallel()
+        return OpenMP(parallel, torch.get_num_threads()) if parallel else None
 
     def is_recording(self, arrays: Sequence[Tensor]) -> bool:
         return (
@@ -105,6 +115,12 @@ class TorchAdapter(Adapter):
             return call_opaque(function, tensors, results)
 
         return self._checkpoint(call, arrays)
+
+
+@cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return "integer" if name.startswith(("int", "uint")) else name
 
 
 def _needs_formula() -> bool:

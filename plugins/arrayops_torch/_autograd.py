@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from arrayops.plugin import Differentiable
-from arrayops_torch._internals import outer_tangents, unviewed
+from arrayops_torch._internals import is_transformed, outer_tangents, unviewed
 
 
 class OpFunction(torch.autograd.Function):
@@ -49,6 +49,23 @@ class OpFunction(torch.autograd.Function):
         return apply_op(op, first.expand(info.batch_size, *first.shape[1:]), *others), 0
 
 
+class UntransformedOpFunction(torch.autograd.Function):
+    """The same outside torch.func. A `setup_context` has torch inspect a signature each call."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = OpFunction.forward(*inputs)
+        OpFunction.setup_context(ctx, inputs, output)
+        return output
+
+    backward, jvp = staticmethod(OpFunction.backward), staticmethod(OpFunction.jvp)
+
+
+def apply_op(op: Differentiable, *tensors: Tensor) -> Any:
+    function: Any = OpFunction if is_transformed() else UntransformedOpFunction
+    return function.apply(op, *tensors)
+
+
 Computation = Callable[..., Sequence[Tensor]]
 
 
@@ -83,5 +100,4 @@ class Checkpoint(torch.autograd.Function):
         return checkpoint(torch.vmap(function, in_dims[1:]), *tensors), 0
 
 
-apply_op: Callable[..., Any] = OpFunction.apply
 checkpoint: Callable[..., Sequence[Tensor]] = Checkpoint.apply

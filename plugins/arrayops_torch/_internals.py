@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,10 +37,19 @@ def vmap_size() -> int:
 def is_making_graph() -> bool:
     """Whether this thread is tracing. torch.compiler.is_compiling() is so if any thread is."""
     keys = torch._C._TorchDispatchModeKey
-    return torch._C._len_torch_dispatch_stack() > 0 and any(
-        torch._C._get_dispatch_mode(key) is not None
-        for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
+    return _is_watched_before_dispatch() or (
+        torch._C._len_torch_dispatch_stack() > 0
+        and any(
+            torch._C._get_dispatch_mode(key) is not None
+            for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
+        )
     )
+
+
+_is_watched_before_dispatch = partial(
+    torch._C._dispatch_tls_is_dispatch_key_included, torch._C.DispatchKey.PreDispatch
+)
+"""Such a tracer is on no dispatch stack."""
 
 
 def is_jit_tracing() -> bool:
@@ -59,6 +69,7 @@ def is_plain(x: Tensor) -> bool:
             is_wrapped(x) or x.is_neg() or x._is_zerotensor() or torch._is_functional_tensor(x)
         )
         and torch._C._len_torch_dispatch_stack() == 0
+        and not _is_watched_before_dispatch()
     )
 
 
@@ -78,6 +89,11 @@ def outer_tangents(saved: Sequence[Tensor]) -> Iterator[list[Tensor]]:
     """
     with forward_ad._set_fwd_grad_enabled(True):
         yield [forward_ad.unpack_dual(x, level=0).primal for x in saved]
+
+
+def extension_path() -> str:
+    """The file of torch's native module, through which the libraries that it links are found."""
+    return torch._C.__file__
 
 
 def without_autocast() -> AbstractContextManager[Any]:

@@ -179,6 +179,11 @@ def _hard_rows(format: Format, count: int) -> Iterator[Case]:
     yield row_case("largest numbers", format, format.largest * np.array([[1, 1, -1], [-1, -1, -1]]))
     yield row_case("-inf logits", format, np.where(noise < 0, -np.inf, 3 * noise))
 
+    # Added to the peak's 1 one at a time, each of the other terms is rounded away.
+    for width in (32, 256):
+        tail = np.log(0.49 * format.working.epsilon) * (np.arange(width) > 0)
+        yield replace(row_case(f"{width} terms under half an ULP", format, tail[None]), order=0)
+
     # The peak holds little of such a row, so treating it as special must not cost accuracy.
     flat = random.uniform(0, 0.1, (1, 200))
     yield replace(row_case("flat, one-hot at the peak", format, flat), direction=flat == flat.max())

@@ -9,11 +9,21 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from llvmlite import binding as llvm
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from arrayops_fused.cpu._forks import holding_off_forks
-from arrayops_fused.cpu._skeletons import Kernel, emit
+from arrayops_fused.cpu._kernel import Kernel
+from arrayops_fused.cpu._skeletons import emit
+
+# What Numba compiles for. Asking takes LLVM's lock, so it is done now, while forks are held off.
+_TRIPLE, _CPU_NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
+# Without instructions for that, LLVM calls a routine that Numba does not link.
+CONVERTS_FLOAT16 = _TRIPLE.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= {
+    *_FEATURES.split(",")
+}
 
 _body: Callable[[int, int, int, int], None]
 
@@ -32,14 +42,36 @@ def compiled(kernel: Kernel) -> Any:
 def _compiled(kernel: Kernel) -> Any:
     @intrinsic  # type: ignore[untyped-decorator]
     def body(typing: Any, layout: Any, addresses: Any, numbers: Any, scratch: Any) -> Any:
-        return _of_words(4), lambda context, builder, signature, args: emit(builder, kernel, *args)
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            _optimise_lightly(context.active_code_library)
+            emit(builder, kernel, *args)
+
+        return _of_words(4), generate
 
     # Numba files a function under its name. A name made from all that the code depends on cannot
     # find a stale kernel, and processes that race on one file write the same thing.
     digest = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
     function = FunctionType(_template.__code__, {"_body": body, "__name__": __name__})
     function.__name__ = function.__qualname__ = f"kernel_{digest[:32]}"
-    return _through_cache(numba.cfunc, function)
+    return c_function(function)
+
+
+def _optimise_lightly(library: Any) -> None:
+    """Numba's three rounds of -O3 find nothing more in explicit vectors, and take half the time.
+
+    If Numba renames these methods, compiling only gets slower.
+    """
+    library._optimize_functions, library._optimize_final_module = _tidy, lambda: None
+
+
+def _tidy(module: Any) -> None:
+    passes = llvm.ModulePassManager()
+    passes.add_sroa_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    machine = llvm.Target.from_triple(module.triple).create_target_machine()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
 
 
 def without_gil(function: Callable[..., None]) -> Callable[..., None]:
@@ -47,6 +79,11 @@ def without_gil(function: Callable[..., None]) -> Callable[..., None]:
     jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
     result: Callable[..., None] = _through_cache(jit, function)
     return result
+
+
+def c_function(function: Callable[..., None]) -> Any:
+    """Compile a function of integers that native code can call at its `address`."""
+    return _through_cache(numba.cfunc, function)
 
 
 def _through_cache(jit: Callable[..., Any], function: Callable[..., None]) -> Any:
@@ -66,16 +103,4 @@ def _of_words(count: int) -> Any:
 @cache
 def _environment() -> tuple[str, ...]:
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return (*sources, *_hardware())
-
-
-def _hardware() -> tuple[str, str, str]:
-    """The triple, CPU name and features that Numba compiles for."""
-    hardware: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
-    return hardware
-
-
-def converts_float16() -> bool:
-    """Without instructions for that, LLVM calls a routine that Numba does not link."""
-    triple, _, features = _hardware()
-    return triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= set(features.split(","))
+    return (*sources, _TRIPLE, _CPU_NAME, _FEATURES)

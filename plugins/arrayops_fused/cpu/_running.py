@@ -22,22 +22,31 @@ class Total:
     """A running sum or maximum, in the vector that `high` points to."""
 
     def __init__(self, vectors: Vectors, op: str, high: Value, low: Value | None = None) -> None:
-        self._vectors, self._builder, self._op = vectors, vectors.builder, op
-        self._high, self._low = high, low if op == "sum" else None
-        self.identity = vectors.constant(0.0 if op == "sum" else -math.inf)
+        self._vectors, self._builder, self._is_sum = vectors, vectors.builder, op != "max"
+        self._high, self._low = high, low if self._is_sum else None
+        self.identity = vectors.constant(0.0 if self._is_sum else -math.inf)
 
     def reset(self) -> "Total":
         for pointer in filter(None, (self._high, self._low)):
             self._builder.store(self.identity, pointer)
         return self
 
-    def combine(self, x: Value, y: Value) -> Value:
-        return self._builder.fadd(x, y) if self._op == "sum" else _larger(self._builder, x, y)
+    def begin_with(self, term: Value) -> None:
+        """`add` to a total that is fresh, and so can lose nothing."""
+        self._builder.store(term, self._high)
 
-    def add(self, term: Value, count: Value | None = None) -> None:
-        b, term = self._builder, self._vectors.first_lanes(count, term, self.identity)
+    def combine(self, x: Value, y: Value) -> Value:
+        return self._builder.fadd(x, y) if self._is_sum else _larger(self._builder, x, y)
+
+    def add(self, term: Value, count: Value | None = None, factor: Value | None = None) -> None:
+        """Only a total with no compensation takes a factor."""
+        b, vectors = self._builder, self._vectors
         old = b.load(self._high)
-        new = self.combine(old, term)
+        if factor is None:
+            term = vectors.first_lanes(count, term, self.identity)
+            new = self.combine(old, term)
+        else:
+            new = vectors.first_lanes(count, vectors.apply("fma", term, factor, old), old)
         b.store(new, self._high)
         if self._low:
             b.store(b.fadd(b.load(self._low), _lost(b, old, term, new)), self._low)

@@ -2,7 +2,7 @@
 
 The caller posts the call on a board, with a number of seats. A helper takes a seat, runs the same
 call with scratch memory of its own, and signs off. Kernels claim tasks until none is left, so it
-does not matter how many helpers turn up.
+does not matter how many helpers turn up. The helpers are our own, or an OpenMP team.
 """
 
 import sys
@@ -11,14 +11,14 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from arrayops_fused.cpu._vectors import I64
 
-# Offsets on the board: eight words, and then a C `fenv_t`.
+# Offsets on the board: nine words, and then a C `fenv_t`.
 _SEATS, _FINISHED, _KERNEL, _LAYOUT = 0, 8, 16, 24
 _ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = 32, 40, 48, 56
-_FLOAT_MODE, BOARD_BYTES = 64, 128
+DEPARTED, _FLOAT_MODE, BOARD_BYTES = 64, 72, 128
 
 # Waking a thread can take as long as a whole call, so an idle helper stays for this many yields.
 _PATIENCE = 1000
@@ -43,15 +43,7 @@ def lead(
 ) -> None:
     """Run a kernel. It returns, and so can be interrupted, only when no helper is writing."""
     if seats:
-        _swap(board + _KERNEL, kernel)
-        _swap(board + _LAYOUT, layout)
-        _swap(board + _ADDRESSES, addresses)
-        _swap(board + _NUMBERS, numbers)
-        _swap(board + _SCRATCH, scratch)
-        _swap(board + _SCRATCH_BYTES, scratch_bytes)
-        _get_float_mode(board + _FLOAT_MODE)
-        _swap(board + _FINISHED, 0)
-        _swap(board + _SEATS, seats)
+        _post(board, seats, kernel, layout, addresses, numbers, scratch, scratch_bytes)
     _call(kernel, layout, addresses, numbers, scratch)
     if seats:
         taken = seats - max(_swap(board + _SEATS, 0), 0)
@@ -64,19 +56,84 @@ def help_while_needed(board: int) -> None:
     while idle < _PATIENCE:
         seat = _add(board + _SEATS, -1) if _read(board + _SEATS) > 0 else 0
         if seat > 0:
-            _set_float_mode(board + _FLOAT_MODE)
-            _call(
-                _read(board + _KERNEL),
-                _read(board + _LAYOUT),
-                _read(board + _ADDRESSES),
-                _read(board + _NUMBERS),
-                _read(board + _SCRATCH) + seat * _read(board + _SCRATCH_BYTES),
-            )
+            _serve(board, seat)
             _add(board + _FINISHED, 1)
             idle = 0
         else:
             _yield()
             idle += 1
+    _add(board + DEPARTED, 1)
+
+
+def lead_openmp(
+    parallel: int,
+    team_size: int,
+    member: int,
+    seats: int,
+    kernel: int,
+    layout: int,
+    addresses: int,
+    numbers: int,
+    scratch: int,
+    scratch_bytes: int,
+) -> None:
+    """Run a kernel through `GOMP_parallel`. The caller is a member, and takes a seat too."""
+    board = _blank_board()
+    _post(board, seats, kernel, layout, addresses, numbers, scratch, scratch_bytes)
+    _call(parallel, member, board, team_size, 0)
+
+
+def join_openmp(board: int) -> None:
+    seat = _add(board + _SEATS, -1)
+    if seat > 0:
+        own_mode = _blank_board()  # the thread is only lent to us
+        _get_float_mode(own_mode)
+        _serve(board, seat - 1)
+        _set_float_mode(own_mode)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _post(
+    board: int,
+    seats: int,
+    kernel: int,
+    layout: int,
+    addresses: int,
+    numbers: int,
+    scratch: int,
+    scratch_bytes: int,
+) -> None:
+    _swap(board + _KERNEL, kernel)
+    _swap(board + _LAYOUT, layout)
+    _swap(board + _ADDRESSES, addresses)
+    _swap(board + _NUMBERS, numbers)
+    _swap(board + _SCRATCH, scratch)
+    _swap(board + _SCRATCH_BYTES, scratch_bytes)
+    _get_float_mode(board + _FLOAT_MODE)
+    _swap(board + _FINISHED, 0)
+    _swap(board + _SEATS, seats)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _serve(board: int, seat: int) -> None:
+    _set_float_mode(board + _FLOAT_MODE)
+    _call(
+        _read(board + _KERNEL),
+        _read(board + _LAYOUT),
+        _read(board + _ADDRESSES),
+        _read(board + _NUMBERS),
+        _read(board + _SCRATCH) + seat * _read(board + _SCRATCH_BYTES),
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _blank_board(typing: Any) -> Any:
+    """On the caller's stack."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, I64, BOARD_BYTES // 8), I64)
+
+    return numba.int64(), emit
 
 
 # Atomic operations on the word at an address. Each returns what was there.

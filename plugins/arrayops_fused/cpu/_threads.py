@@ -4,11 +4,15 @@ import ctypes
 import os
 import sys
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
+from arrayops._adapter import OpenMP
 from arrayops_fused.cpu import _team
-from arrayops_fused.cpu._compile import without_gil
+from arrayops_fused.cpu._compile import c_function, without_gil
+from arrayops_fused.cpu._forks import holding_off_forks
 
 _lead, _help_while_needed = without_gil(_team.lead), without_gil(_team.help_while_needed)
 
@@ -21,13 +25,15 @@ class _Helpers:
         self._memory = (ctypes.c_int64 * (_team.BOARD_BYTES // 8))()
         self.board = ctypes.addressof(self._memory)
         self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arrayops")
-        self._awake: list[Future[None]] = []
+        self._woken = 0
 
     def wake(self, count: int) -> None:
-        self._awake = [helper for helper in self._awake if not helper.done()]
+        # A helper's future would not show that it has left: to finish, it needs the GIL.
+        departed = self._memory[_team.DEPARTED // 8]
         with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-            while len(self._awake) < count:
-                self._awake.append(self._pool.submit(_help_while_needed, self.board))
+            while self._woken - departed < count:
+                self._pool.submit(_help_while_needed, self.board)
+                self._woken += 1
 
 
 _helpers = _Helpers()
@@ -43,11 +49,22 @@ def default_thread_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def run_together(thread_count: int, *call: int) -> None:
+@cache
+def _openmp_functions() -> tuple[Any, Any]:
+    with holding_off_forks:
+        return without_gil(_team.lead_openmp), c_function(_team.join_openmp)
+
+
+def run_together(thread_count: int, openmp: OpenMP | None, *call: int) -> None:
     """Make a call, given as to `_team.lead`, on this thread and up to `thread_count - 1` others.
 
-    While the helpers are with another caller, the cores are busy, and this one works alone.
+    A library's idle OpenMP threads spin on the cores that ours would need, so they get the work.
+    While our helpers are with another caller, the cores are busy, and this one works alone.
     """
+    if thread_count > 1 and openmp:
+        lead, member = _openmp_functions()
+        lead(*openmp, member.address, thread_count, *call)
+        return
     helpers = _helpers
     if thread_count == 1 or not helpers.in_use.acquire(blocking=False):
         _lead(0, 0, *call)

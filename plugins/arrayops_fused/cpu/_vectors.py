@@ -6,6 +6,7 @@ element gets the same arithmetic in any lane, and so the same bits.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -17,8 +18,9 @@ from arrayops_fused._plan import ITEM_SIZE
 Value: TypeAlias = Any
 """An LLVM value."""
 
-VECTOR_BYTES = 128
-"""Two AVX-512 registers. A formula is one long chain, whose latency a second one hides."""
+ROW_VECTOR_BYTES = 128
+"""Along a row, on any hardware, for the order of a sum depends on it."""
+CACHE_LINE = 64
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _STORED_AS = {
@@ -32,7 +34,7 @@ _STORED_AS = {
 _ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _ON_INTS = {"add": "add", "and": "and_", "or": "or_", "shift_left": "shl", "shift_right": "lshr"}
 _ON_ANY = {"negative": "fneg", "not": "not_", "where": "select"}
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd"}
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd", "exact_fma": "fma"}
 _COMPARISONS = {"less": "<", "equal": "=="}
 
 
@@ -46,60 +48,64 @@ class Place(NamedTuple):
     stride: Value
 
 
-def lane_count(dtype: str) -> int:
-    return VECTOR_BYTES // ITEM_SIZE[dtype]
+def least(builder: Any, x: Value, y: Value) -> Value:
+    return builder.select(builder.icmp_signed("<", x, y), x, y)
 
 
 @contextmanager
 def loop(builder: Any, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
-    """A loop that LLVM leaves as it is: unrolled copies would only slow the compilation."""
     with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
         yield index
-        last_block = builder.block
-    module = builder.module
-    hints = module.add_metadata([last_block.name])  # a loop's node must be its own
-    hints.operands = (hints, module.add_metadata(["llvm.loop.disable_nonforced"]))
-    last_block.terminator.set_metadata("llvm.loop", hints)
+
+
+@cache
+def _indices(*lanes: int) -> Value:
+    return ir.VectorType(I32, len(lanes))(lanes)
 
 
 class Vectors:
     """Emits operations on vectors of the working dtype. Addresses are 64-bit integers."""
 
-    def __init__(self, builder: Any, dtype: str) -> None:
+    def __init__(self, builder: Any, dtype: str, size: int) -> None:
         self.builder = builder
         self.dtype = dtype
-        self.lanes = lane_count(dtype)
+        self.lanes = size // ITEM_SIZE[dtype]
         self.floats = self._vector_of(_STORED_AS[dtype])
         self._ints = self._vector_of(ir.IntType(8 * ITEM_SIZE[dtype]))
+        self._lane_numbers = self._ints(list(range(self.lanes)))
 
     # Arithmetic
 
     def constant(self, value: float) -> Value:
-        return self.floats([value] * self.lanes)
+        return self._repeated(self.floats.element(value))
 
     def compute(self, node: Node, args: Sequence[Value]) -> Value:
         builder = self.builder
         if node.op == "constant":
             if isinstance(node.detail, str):
                 return self.constant(float.fromhex(node.detail))
-            return self._ints([node.detail] * self.lanes)
+            return self._int(node.detail)
         if node.op == "bitcast":
             return builder.bitcast(args[0], self.floats if node.kind == "float" else self._ints)
         if node.op in _COMPARISONS:
             compare = builder.icmp_unsigned if args[0].type == self._ints else builder.fcmp_ordered
             return compare(_COMPARISONS[node.op], *args)
         if node.op in _INTRINSICS:
-            name = f"llvm.{_INTRINSICS[node.op]}.v{self.lanes}f{8 * ITEM_SIZE[self.dtype]}"
-            signature = ir.FunctionType(self.floats, [self.floats] * len(args))
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, signature, name), args
-            )
+            return self.apply(node.op, *args)
         names = _ON_ANY | (_ON_FLOATS if node.kind == "float" else _ON_INTS)
         return getattr(builder, names[node.op])(*args)
 
+    def apply(self, op: str, *args: Value) -> Value:
+        name = f"llvm.{_INTRINSICS[op]}.v{self.lanes}f{8 * ITEM_SIZE[self.dtype]}"
+        return self._call(name, self.floats, args)
+
+    def _call(self, name: str, result: Any, args: Sequence[Value]) -> Value:
+        b, signature = self.builder, ir.FunctionType(result, [arg.type for arg in args])
+        return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+
     def splat(self, scalar: Value) -> Value:
         vector = self.builder.insert_element(self._vector_of(scalar.type)(None), scalar, I32(0))
-        return self._pick(vector, [0] * self.lanes)
+        return self.lane(vector, 0)
 
     def first_lanes(self, count: Value | None, vector: Value, fill: Value) -> Value:
         """`vector` in its first `count` lanes, and `fill` in the others. None counts all."""
@@ -108,18 +114,17 @@ class Vectors:
         )
 
     def _are_first(self, count: Value) -> Value:
-        return self.builder.icmp_signed("<", self.count_from(I64(0), 1), self.count_from(count, 0))
+        return self.builder.icmp_signed("<", self._lane_numbers, self.count_from(count, 0))
 
     def count_from(self, first: Value, step: int) -> Value:
-        """The ints first, first + step, and so on."""
+        """The ints first, first + step, and so on. The step is 0 or 1."""
         start = self.splat(self.builder.trunc(first, self._ints.element))
-        return self.builder.add(start, self._ints([lane * step for lane in range(self.lanes)]))
+        return self.builder.add(start, self._lane_numbers) if step else start
 
     def shifted(self, vector: Value, by: int, fill: float) -> Value:
         """Each lane moved up `by` places, which may be negative, with `fill` coming in."""
         sources = [i - by if 0 <= i - by < self.lanes else self.lanes for i in range(self.lanes)]
-        order = self._vector_of(I32)(sources)
-        return self.builder.shuffle_vector(vector, self.constant(fill), order)
+        return self.builder.shuffle_vector(vector, self.constant(fill), _indices(*sources))
 
     def lane(self, vector: Value, index: int) -> Value:
         """One lane's value in all."""
@@ -131,9 +136,39 @@ class Vectors:
         while half:
             vector = combine(vector, self._pick(vector, [i ^ half for i in range(self.lanes)]))
             half //= 2
-        return self._pick(vector, [0] * self.lanes)
+        return self.lane(vector, 0)
 
     # Memory. A `count` of None is a whole vector.
+
+    def for_each(
+        self,
+        start: Value,
+        stop: Value,
+        visit: Callable[[Value, Value | None], None],
+        reverse: bool = False,
+    ) -> None:
+        """Visit the index and count of each vector in a range."""
+        b, lanes = self.builder, I64(self.lanes)
+        left_over = b.urem(b.sub(stop, start), lanes)
+        last = b.sub(stop, left_over)
+
+        def visit_whole() -> None:
+            with loop(b, start, last, self.lanes) as index:
+                visit(b.sub(b.add(start, b.sub(last, lanes)), index) if reverse else index, None)
+
+        def visit_rest() -> None:
+            with b.if_then(b.icmp_signed("!=", left_over, I64(0)), likely=False):
+                visit(last, left_over)
+
+        for part in (visit_rest, visit_whole) if reverse else (visit_whole, visit_rest):
+            part()
+
+    def fetch(self, dtype: str, address: Value) -> None:
+        """Start to bring a vector into the second cache. Any address is harmless."""
+        b = self.builder
+        for offset in range(0, self.lanes * ITEM_SIZE[dtype], CACHE_LINE):
+            line = b.inttoptr(b.add(address, I64(offset)), I8.as_pointer())
+            self._call("llvm.prefetch.p0", ir.VoidType(), [line, I32(0), I32(2), I32(1)])
 
     def load(self, dtype: str, place: Place, count: Value | None) -> Value:
         element, b = _STORED_AS[dtype], self.builder
@@ -177,8 +212,7 @@ class Vectors:
         args = [b.inttoptr(at, vector.type.as_pointer()), I32(1), self._are_first(count)]
         args.insert(3 if access == "load" else 0, vector)
         name = f"llvm.masked.{access}.v{self.lanes}{element.intrinsic_name}.p0"
-        signature = ir.FunctionType(result, [arg.type for arg in args])
-        return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+        return self._call(name, result, args)
 
     @contextmanager
     def _each_lane(
@@ -223,10 +257,16 @@ class Vectors:
         return vector
 
     def _int(self, value: int) -> Value:
-        return self._ints([value] * self.lanes)
+        return self._repeated(self._ints.element(value))
+
+    def _repeated(self, constant: Value) -> Value:
+        """Spelt out lane by lane, constants would be most of the text that LLVM has to read."""
+        vector = ir.FormattedConstant(constant.type, f"splat ({constant})")
+        vector.type = self._vector_of(constant.type)  # given at once, it would repeat the text
+        return vector
 
     def _pick(self, vector: Value, lanes: list[int]) -> Value:
-        return self.builder.shuffle_vector(vector, vector, self._vector_of(I32)(lanes))
+        return self.builder.shuffle_vector(vector, vector, _indices(*lanes))
 
     def _vector_of(self, element: Any) -> Any:
         return ir.VectorType(element, self.lanes)

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +10,8 @@ from arrayops._adapter import Adapter
 from arrayops._hooks import Decline
 from arrayops._types import Array
 from arrayops_fused._engine import Launch, Target
-from arrayops_fused._plan import ITEM_SIZE, Extent, Sweep, extents, is_better_along, take_lanes
+from arrayops_fused._loops import Extent, extents, is_better_along, take_lanes
+from arrayops_fused._plan import ITEM_SIZE, Sweep
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cuda._failures import CudaError, decline_for
 from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, source
@@ -25,6 +26,7 @@ _ENOUGH_BLOCKS = 256
 _FEWEST_NEIGHBOURS = 4  # threads whose loads fill a sector of memory
 _MOST_ROUNDS = 4  # of an elementwise thread, which spreads the cost of finding its place
 _REGISTERS = 64  # that a thread may spend on values that outlive one entry
+_WORTH_KEEPING = 12  # primitives that repay a register
 _MOST_UNROLLED = 1900  # primitives; with more, the compiler overlaps so many that it spills
 
 
@@ -69,7 +71,7 @@ def _prepare(device: Device, sweep: Sweep) -> Launch | Decline:
     if not is_along:  # the kernel steps along the lanes itself; a folded output has one per piece
         first_output = len(sweep.operands) if sweep.folds else len(dtypes)
         step = kernel.width * (_FEWEST_THREADS * _MOST_ROUNDS if kernel.walks else 1)
-        count = sweep.pieces or math.ceil(lanes.size / step)
+        count = sweep.pieces if sweep.folds else math.ceil(lanes.size / step)
         loops.insert(0, Extent(count, (0,) * first_output + lanes.strides[first_output:]))
     if len(loops) > MOST_LOOPS:
         return Decline(f"the arrays have more than {MOST_LOOPS} axes that cannot be merged")
@@ -91,7 +93,7 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
     kernel = Kernel(
         dtype=sweep.trace.dtype,
         nodes=nodes,
-        passes=schedule(nodes, outputs, may_keep=False),
+        passes=schedule(nodes, outputs, None),
         outputs=outputs,
         dtypes=tuple(view.dtype for view in sweep.views),
         is_uniform=tuple(step == 0 and lanes.size > 1 for step in lanes.strides),
@@ -114,7 +116,7 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
             width //= 2
         return kernel._replace(width=width)
 
-    passes = schedule(nodes, outputs, may_keep=True)
+    passes = schedule(nodes, outputs, _WORTH_KEEPING)
     runs = _power_of_two(row.size / (RUN * MOST_THREADS))
     loads = {index for each in passes for index in each.body if nodes[index].op == "load"}
     held = len(loads) + max(sum(len(each.kept) for each in passes) - 1, 0)  # one replaces a load
@@ -168,7 +170,7 @@ def _launch(
     layout: bytes,
     adapter: Adapter,
     arrays: Sequence[Array],
-    addresses: Sequence[int],
+    addresses: Iterable[int],
     numbers: Sequence[float],
 ) -> Decline | None:
     stream = adapter.stream(arrays[0])
@@ -190,11 +192,12 @@ def _launch(
         assert buffer is not None
         stages, partials_address = list(range(last + 1)), buffer.address
     gives_rows = any(kernel.nodes[index].in_row for index in kernel.outputs)
+    head = array("Q", [*addresses, partials_address]).tobytes()
     try:
         for stage in stages:
             grid = blocks, sizes.segments if stage < last or gives_rows else 1
-            head = array("Q", [*addresses, partials_address, stage]).tobytes()
-            device.launch(function, grid, threads, head + tail, stream)
+            argument = head + array("Q", [stage]).tobytes() + tail
+            device.launch(function, grid, threads, argument, stream)
     except CudaError as error:
         return decline_for(error)
     return None

@@ -27,6 +27,7 @@ _EXPRESSIONS = {
     "abs": "fabs({})",
     "sqrt": "sqrt({})",
     "fma": "fma({}, {}, {})",
+    "exact_fma": "fma({}, {}, {})",
     "less": "{} < {}",
     "equal": "{} == {}",
     "and": "{} & {}",
@@ -37,6 +38,7 @@ _EXPRESSIONS = {
     "shift_right": "{} >> {}",
     "bitcast": "bitcast({})",
     "sum": "{} + {}",
+    "dot": "fma({1}, {2}, {0})",
     "max": "fmax({}, {})",
 }
 
@@ -160,7 +162,7 @@ class _Writer:
         additions = []
         for index in each.reductions:
             node, total = self.nodes[index], self.totals[index]
-            added = _EXPRESSIONS[node.op].format(total, self._name(node.args[0]))
+            added = _EXPRESSIONS[node.op].format(total, *map(self._name, node.args))
             additions.append(f"if (!ALONG || i < team.count(entry)) {total} = {added};")
         maxima = sum((self.nodes[i].op == "max") << n for n, i in enumerate(each.reductions))
         yield f"Float totals{level}[{len(each.reductions)} * ROWS];"

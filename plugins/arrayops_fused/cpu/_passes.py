@@ -1,0 +1,272 @@
+"""The passes over one row, or over a vector of rows.
+
+A sum's order depends on the row's length alone, so both give the same bits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import cgutils
+
+from arrayops_fused._graph import Node
+from arrayops_fused._schedule import Pass
+from arrayops_fused.cpu._kernel import Kernel
+from arrayops_fused.cpu._places import Places
+from arrayops_fused.cpu._running import MaxBefore, SumBefore, Total
+from arrayops_fused.cpu._vectors import I64, ROW_VECTOR_BYTES, Value, Vectors, least, loop
+
+_RUN = 8  # this many terms are added plainly, and then their sum is added with compensation
+_MOST_UNROLLED = 4  # primitives; around so few, a loop's own instructions are half the work
+_ENTRIES_AHEAD, _BYTES_AHEAD = 8, 2048
+
+
+class Passes:
+    def __init__(self, vectors: Vectors, kernel: Kernel, places: Places, numbers: Value) -> None:
+        self.vectors, self.builder, self.kernel = vectors, vectors.builder, kernel
+        self.places, self.row_size = places, places.sizes.row
+        self.numbers, self.slots = places.numbers(numbers), kernel.slots
+        self.count: Value | None = None
+        """How many of the lanes across rows are in use."""
+
+    def pack(self) -> None:
+        def copy(entry: Value, count: Value | None) -> None:
+            values: dict[int, Value] = {}
+            self._compute(self.kernel.packed, values, entry, count)
+            self._keep(values, entry)
+            for node in self.kernel.packed:
+                self._fetch_later_entry(int(self.kernel.nodes[node].detail), entry)
+
+        if self.kernel.packed:
+            self.for_each_entry(I64(0), self.row_size, 1, copy)
+
+    def run(self) -> None:
+        b, kernel, known = self.builder, self.kernel, dict[int, Value]()
+        end = b.append_basic_block("end")
+        if not kernel.is_along:
+            self._fetch_later_rows()
+        for stage, each in enumerate(kernel.passes):
+            self._compute(each.before, known, I64(0), self.count)
+            for reverse in sorted({bool(kernel.nodes[index].detail) for index in each.scans}):
+                self._scan(each, known, reverse)
+            if each.reductions and kernel.is_segmented:
+                with b.if_then(b.icmp_signed("==", self.places.turn.stage, I64(stage))):
+                    for node, total in self._reduce(each, known).items():
+                        b.store(total, self.places.total(node, self.places.segment))
+                    b.branch(end)
+                known |= {node: self._over_segments(node) for node in each.reductions}
+            elif each.reductions:
+                known |= self._reduce(each, known)
+        self._give(known)
+        b.branch(end)
+        b.position_at_end(end)
+
+    def _give(self, known: dict[int, Value]) -> None:
+        kernel, places = self.kernel, self.places
+
+        def give(values: dict[int, Value], in_row: bool, entry: Value, count: Value | None) -> None:
+            for output, node in enumerate(kernel.outputs):
+                if kernel.nodes[node].in_row != in_row:
+                    continue
+                if output in kernel.folded:
+                    self.fold(output, entry).add(values[node], count)
+                    continue
+                array = kernel.array_of(output)
+                place = self.places.of(array, entry)
+                self.vectors.store(kernel.dtypes[array], values[node], place, count)
+                if in_row:
+                    self._fetch_later_entry(array, entry)
+
+        def give_entry(entry: Value, count: Value | None) -> None:
+            give(self._run_entry(kernel.passes[-1], known, entry, count), True, entry, count)
+
+        give(known, False, places.start, self.count)
+        if any(kernel.nodes[node].in_row for node in kernel.outputs):
+            self.for_each_entry(places.start, places.stop, 1, give_entry)
+
+    def fold(self, output: int, entry: Value) -> Total:
+        slot = self.kernel.slot_count - 2 * (1 + self.kernel.folded.index(output))
+        return Total(self.vectors, "sum", *(self.places.slot(slot + i, entry) for i in (0, 1)))
+
+    def _run_entry(
+        self, each: Pass, known: dict[int, Value], entry: Value, count: Value | None
+    ) -> dict[int, Value]:
+        values = dict(known)
+        if self.kernel.is_along and count is None and not self.kernel.is_segmented:
+            self._fetch_ahead(each, entry)
+        for node in each.recalled:
+            values[node] = self.builder.load(self.places.slot(self.slots[node], entry))
+        self._compute(each.body, values, entry, count)
+        self._keep({node: values[node] for node in each.kept if node not in each.scans}, entry)
+        return values
+
+    def _keep(self, values: dict[int, Value], entry: Value) -> None:
+        for node, value in values.items():
+            self.builder.store(value, self.places.slot(self.slots[node], entry))
+
+    def _compute(
+        self, indices: tuple[int, ...], values: dict[int, Value], entry: Value, count: Value | None
+    ) -> None:
+        for index in indices:
+            node = self.kernel.nodes[index]
+            if node.op == "load":
+                array = int(node.detail)
+                place = self.places.of(array, entry)
+                values[index] = self.vectors.load(self.kernel.dtypes[array], place, count)
+            elif node.op == "number":
+                values[index] = self.numbers[int(node.detail)]
+            elif node.op == "position":
+                values[index] = self.vectors.count_from(entry, int(self.kernel.is_along))
+            elif node.op == "row_size":
+                size = self.builder.sitofp(self.row_size, self.vectors.floats.element)
+                values[index] = self.vectors.splat(size)
+            else:
+                values[index] = self.vectors.compute(node, [values[arg] for arg in node.args])
+
+    def for_each_entry(
+        self, start: Value, stop: Value, step: int, visit: Callable[[Value, Value | None], None]
+    ) -> None:
+        if self.kernel.is_along:
+            self.vectors.for_each(start, stop, visit)
+        else:
+            with loop(self.builder, start, stop, step) as entry:
+                visit(entry, self.count)
+
+    # Fetching ahead, so that memory and arithmetic work at the same time
+
+    def _fetch_ahead(self, each: Pass, entry: Value) -> None:
+        """Ask for the next row's operands and this one's outputs, spread over the passes."""
+        kernel, places = self.kernel, self.places
+        first_output = kernel.array_of(0)
+        arrays = [
+            array
+            for array, spacing in enumerate(kernel.spacings)
+            if spacing == "contiguous" and array - first_output not in kernel.folded
+        ]
+        early = kernel.passes[1:-1] or kernel.passes
+        longest = sorted(early, key=lambda step: -len(step.body))
+        for turn, array in enumerate(arrays):
+            if each is longest[turn % len(longest)]:
+                ahead = I64(0) if array >= first_output else places.stack_strides[array]
+                distance = places.offset(ahead, entry, places.row_strides[array])
+                address = places.offset(places.bases[array], places.sizes.rows_ahead, distance)
+                self.vectors.fetch(kernel.dtypes[array], address)
+
+    def _fetch_later_rows(self) -> None:
+        """Across rows, for the arrays that have one number a row."""
+        kernel, places, nodes = self.kernel, self.places, self.kernel.nodes
+        arrays = [int(node.detail) for node in nodes if node.op == "load" and not node.in_row]
+        arrays += [
+            kernel.array_of(output)
+            for output, node in enumerate(kernel.outputs)
+            if not nodes[node].in_row and output not in kernel.folded
+        ]
+        walks_stack = kernel.shares_packed or (kernel.folded and not kernel.folds_lanes)
+        for array in arrays:
+            if kernel.spacings[array] == "contiguous":
+                step = places.stack_strides[array] if walks_stack else I64(_BYTES_AHEAD // 2)
+                self.vectors.fetch(
+                    kernel.dtypes[array], places.offset(places.bases[array], step, 2)
+                )
+
+    def _fetch_later_entry(self, array: int, entry: Value) -> None:
+        """Across long rows, entries lie too far apart for the hardware to see them coming."""
+        kernel = self.kernel
+        if kernel.has_long_rows and not kernel.is_along and kernel.spacings[array] == "contiguous":
+            later = self.places.of(array, self.builder.add(entry, I64(_ENTRIES_AHEAD)))
+            self.vectors.fetch(kernel.dtypes[array], later.address)
+
+    # Sums and maxima. In a long row, entry i goes to share i mod the lanes of a vector along it.
+
+    def _reduce(self, each: Pass, known: dict[int, Value]) -> dict[int, Value]:
+        reduce = self._reduce_along if self.kernel.is_along else self._reduce_across
+        return dict(zip(each.reductions, reduce(each, known), strict=True))
+
+    def _over_segments(self, node: int) -> Value:
+        total = self._new_total(self.kernel.nodes[node], True)
+        with loop(self.builder, I64(0), self.places.sizes.segments) as segment:
+            total.add(self.builder.load(self.places.total(node, segment)))
+        return total.value()
+
+    def _reduce_along(self, each: Pass, known: dict[int, Value]) -> list[Value]:
+        totals = self._reduce_shares(each, known, I64(0), self.vectors.lanes)
+        return [self.vectors.across_lanes(total.combine, total.value()) for total in totals]
+
+    def _reduce_across(self, each: Pass, known: dict[int, Value]) -> list[Value]:
+        if not self.kernel.has_long_rows:
+            return [total.value() for total in self._reduce_shares(each, known, I64(0), 1)]
+        b, count = self.builder, self.vectors.lanes * ROW_VECTOR_BYTES // self.kernel.vector_bytes
+        shares = [cgutils.alloca_once(b, self.vectors.floats, count) for _ in each.reductions]
+        with loop(b, I64(0), I64(count)) as share:
+            totals = self._reduce_shares(each, known, share, count)
+            for total, array in zip(totals, shares, strict=True):
+                b.store(total.value(), b.gep(array, [share]))
+        while count := count // 2:
+            with loop(b, I64(0), I64(count)) as share:
+                for total, array in zip(totals, shares, strict=True):
+                    low, high = (b.gep(array, [i]) for i in (share, b.add(share, I64(count))))
+                    b.store(total.combine(b.load(low), b.load(high)), low)
+        return [b.load(array) for array in shares]
+
+    def _reduce_shares(
+        self, each: Pass, known: dict[int, Value], first: Value, step: int
+    ) -> list[Total]:
+        """Reduce every `step`th entry from `first`; along a row, in all lanes at once."""
+        b, nodes = self.builder, [self.kernel.nodes[index] for index in each.reductions]
+        totals = [self._new_total(node, self.kernel.has_long_rows) for node in nodes]
+        first = b.add(self.places.start, first)
+        with loop(b, first, self.places.stop, _RUN * step) as start:
+            runs = [self._new_total(node, False) for node in nodes]
+
+            def add_entry(entry: Value, count: Value | None) -> None:
+                values = self._run_entry(each, known, entry, count)
+                for run, node in zip(runs, nodes, strict=True):
+                    term, *factor = (values[arg] for arg in node.args)
+                    run.add(term, count if self.kernel.is_along else None, *factor)
+
+            self._for_each_in_run(each, start, step, add_entry)
+            with b.if_else(b.icmp_signed("==", start, first)) as (is_first, is_later):
+                with is_first:
+                    for total, run in zip(totals, runs, strict=True):
+                        total.begin_with(run.value())
+                with is_later:
+                    for total, run in zip(totals, runs, strict=True):
+                        total.add(run.value())
+        return totals
+
+    def _for_each_in_run(
+        self, each: Pass, start: Value, step: int, visit: Callable[[Value, Value | None], None]
+    ) -> None:
+        b, is_along = self.builder, self.kernel.is_along
+        stop = least(b, b.add(start, I64(_RUN * step)), self.places.stop)
+        if len(each.body) > _MOST_UNROLLED:
+            self.for_each_entry(start, stop, step, visit)
+            return
+        last = b.add(start, I64(_RUN * step - (1 if is_along else step)))
+        with b.if_else(b.icmp_signed("<", last, self.places.stop)) as (is_whole, is_cut_short):
+            with is_whole:
+                for index in range(_RUN):
+                    visit(b.add(start, I64(index * step)), None if is_along else self.count)
+            with is_cut_short:
+                self.for_each_entry(start, stop, step, visit)
+
+    def _new_total(self, node: Node, is_compensated: bool) -> Total:
+        high, low = (cgutils.alloca_once(self.builder, self.vectors.floats) for _ in range(2))
+        return Total(self.vectors, node.op, high, low if is_compensated else None).reset()
+
+    # Scans
+
+    def _scan(self, each: Pass, known: dict[int, Value], reverse: bool) -> None:
+        every = self.kernel.nodes
+        nodes = {index: every[index] for index in each.scans if every[index].detail == reverse}
+        scans: dict[int, Any] = {
+            index: (SumBefore if node.op == "sum_before" else MaxBefore)(self.vectors, reverse)
+            for index, node in nodes.items()
+        }
+
+        def advance(entry: Value, count: Value | None) -> None:
+            values = self._run_entry(each, known, entry, count)
+            for index, node in nodes.items():
+                state = scans[index].advance(count, *[values[arg] for arg in node.args])
+                self._keep({index: state}, entry)
+
+        self.vectors.for_each(I64(0), self.row_size, advance, reverse)
