@@ -9,7 +9,7 @@ from functools import partial
 import jax
 import numpy as np
 from jax import nn
-from speed import race
+from timing import race
 
 import arrayops as ao
 

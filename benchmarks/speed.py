@@ -1,148 +1,204 @@
-"""Times arrayops beside torch, jitted JAX, SciPy and GPyTorch, and prints ratios.
+"""Times arrayops beside its peers, on the same data and threads, and prints tables of ratios.
 
-The contenders take turns on the same data, so that a change in the machine's load reaches all of
-them. Exits with 1 if a target is missed.
+A ratio is the peer's time over ours. Exits with 1 if a target is missed.
 """
 
+import argparse
 import os
 import platform
 import statistics
 import sys
-import time
 from functools import partial
+from importlib.metadata import version
 
 import gpytorch
-import jax
-import ml_dtypes
 import numpy as np
-import scipy.spatial
+import peers
 import scipy.special
+import sklearn.gaussian_process
+import startup
 import torch
+from peers import Layout
+from timing import race
 
 import arrayops as ao
 
-ROUNDS = 15
-TURN_SECONDS = 0.04
-REST_SECONDS = 0.02  # lets the last contender's idle threads stop spinning
-
-# name: torch's, JAX's and SciPy's function
-PEERS = {
-    "softplus": (torch.nn.functional.softplus, jax.nn.softplus, scipy.special.softplus),
-    "selu": (torch.selu, jax.nn.selu, None),
-    "softmax": (
-        partial(torch.softmax, dim=-1),
-        jax.nn.softmax,
-        partial(scipy.special.softmax, axis=-1),
-    ),
-    "log_softmax": (
-        partial(torch.log_softmax, dim=-1),
-        jax.nn.log_softmax,
-        partial(scipy.special.log_softmax, axis=-1),
-    ),
+DTYPES = ("float32", "bfloat16", "float64")
+SQUARE, LARGE = Layout((1024, 1024)), Layout((512, 32768))
+ROW_LAYOUTS = {
+    "rows of 8": Layout((2**17, 8)),
+    "one row of 2^24": Layout((1, 2**24)),
+    "axis 0": SQUARE._replace(axis=0),
 }
+TRANSPOSED = SQUARE._replace(is_transposed=True)
+
+verdicts = []
 
 
-def race(contenders):
-    """Each contender's median seconds for a call, once all are shown to compute the same thing."""
-    results = {name: as_float32(call()) for name, call in contenders.items()}
-    for name, result in results.items():
-        np.testing.assert_allclose(result, results["ours"], rtol=0.05, atol=0.02, err_msg=name)
-    seconds = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, call in contenders.items():
-            time.sleep(REST_SECONDS)
-            call()
-            turn, end = [], time.perf_counter() + TURN_SECONDS
-            while (start := time.perf_counter()) < end:
-                call()
-                turn.append(time.perf_counter() - start)
-            seconds[name].append(statistics.median(turn))
-    return {name: statistics.median(each) for name, each in seconds.items()}
+def judge(label, figure, target, unit="×", is_most=False):
+    is_met = figure <= target if is_most else figure >= target
+    goal = f"{'at most' if is_most else 'at least'} {target:g}{unit}"
+    verdicts.append((label, f"{figure:.2f}{unit}", goal, "met" if is_met else "**missed**"))
 
 
-def as_float32(x):
-    return x.float().numpy() if isinstance(x, torch.Tensor) else np.asarray(x, np.float32)
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def fused(op, *args, **options):
-    explanation = ao.explain(op, *args, **options)
-    if explanation.backend != "fused-cpu":
-        sys.exit(str(explanation))
-    return partial(op, *args, **options)
+def header(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
 
 
-def row(label, seconds, peers):
-    ratios = [f"{seconds[p] / seconds['ours']:.2f}×" if p in seconds else "–" for p in peers]
-    print(f"| {label} | {seconds['ours'] * 1e3:.2f} | {' | '.join(ratios)} |", flush=True)
+def ratio(seconds):
+    """Over the fastest peer."""
+    return min(seconds[name] for name in seconds.keys() - {"ours", "copy"}) / seconds["ours"]
 
 
-def header(title, peers):
-    print(f"\n| {title} | ours, ms | {' | '.join(peers)} |\n|{'---|' * (len(peers) + 2)}")
-
-
-def activations(rng):
-    """Our speed over the faster of torch and JAX, for each op and dtype."""
-    peers, ratios = ("torch", "JAX", "SciPy"), []
-    header("1024×1024", peers)
-    for dtype in (np.float32, ml_dtypes.bfloat16):
-        x = (3 * rng.standard_normal((1024, 1024))).astype(dtype)
-        tensor = torch.from_numpy(as_float32(x)).to(getattr(torch, x.dtype.name))
-        on_jax = jax.numpy.asarray(x)
-        for name, (in_torch, in_jax, in_scipy) in PEERS.items():
-            jitted = jax.jit(in_jax)
-            contenders = {
-                "ours": fused(getattr(ao, name), x),
-                "torch": partial(in_torch, tensor),
-                "JAX": lambda f=jitted, x=on_jax: f(x).block_until_ready(),
-            }
-            if in_scipy and dtype is np.float32:
-                contenders["SciPy"] = partial(in_scipy, x)
-            seconds = race(contenders)
-            row(f"`{name}`, {x.dtype}", seconds, peers)
-            ratios.append(min(seconds["torch"], seconds["JAX"]) / seconds["ours"])
+def table(title, ops, layout, modes):
+    """Prints a column for each dtype, with each mode's ratio, and returns the ratios."""
+    header(title, *DTYPES)
+    ratios = []
+    for name, op in ops.items():
+        cells = []
+        for dtype in DTYPES:
+            # In bfloat16 a peer's own error can be larger than its result.
+            races = [race(mode(op, layout, dtype), dtype != "bfloat16") for mode in modes]
+            ratios += map(ratio, races)
+            cells.append(" / ".join(f"{ratio(each):.2f}" for each in races))
+            if "copy" in races[0]:
+                cells[-1] += f" ({races[0]['ours'] / races[0]['copy']:.1f})"
+        row(f"`{name}`", *cells)
     return ratios
 
 
-@torch.no_grad()
-def pairwise(rng):
-    """Our Matérn's speed over GPyTorch's."""
-    peers = ("GPyTorch", "torch", "SciPy")
-    header("2048×2048, d=8, float32", peers)
+def main_shapes(ops):
+    print("\nForward / forward and backward (the forward's time in copies).")
+    ratios = [
+        each
+        for layout in (SQUARE, LARGE)
+        for each in table("{}×{}".format(*layout.shape), ops, layout, peers.BOTH_WAYS)
+    ]
+    judge("Main shapes, geometric mean", statistics.geometric_mean(ratios), 2)
+    judge(f"Main shapes, least of {len(ratios)}", min(ratios), 0.9)
+
+
+def other_layouts(ops):
+    row_ops = {name: op for name, op in ops.items() if name in peers.ROWWISE}
+    ratios = []
+    for title, layout in ROW_LAYOUTS.items():
+        ratios += table(title, row_ops, layout, peers.BOTH_WAYS)
+    ratios += table("transposed", ops, TRANSPOSED, peers.BOTH_WAYS)
+    ratios += table("after an op of torch's", ops, SQUARE, [peers.alternating])
+    judge(f"Other layouts and alternating calls, least of {len(ratios)}", min(ratios), 0.7)
+
+
+def copies(ops):
+    times = []
+    for name in ops.keys() & {*peers.ELEMENTWISE, "softmax"}:
+        contenders = peers.forward(ops[name], LARGE, "float32")
+        seconds = race({each: contenders[each] for each in ("ours", "copy")})
+        times.append((seconds["ours"] / seconds["copy"], name))
+    for copy_count, name in sorted(times)[-1:]:
+        label = f"2^24 float32 over the time of a copy, slowest (`{name}`)"
+        judge(label, copy_count, 1.3, is_most=True)
+
+
+def versus(label, target, ours, peer):
+    judge(label, ratio(race({"ours": ours, "peer": peer})), target)
+
+
+def pairs(_):
+    rng = np.random.default_rng(0)
     x, y = rng.standard_normal((2, 2048, 8), np.float32)
     tensors = torch.from_numpy(x), torch.from_numpy(y)
     kernel = gpytorch.kernels.MaternKernel(nu=2.5)
     kernel.lengthscale = 1.5
-    matern = race(
-        {
-            "ours": fused(ao.matern, x, y, nu=2.5, length_scale=1.5),
-            "GPyTorch": lambda: kernel(*tensors).to_dense(),
-        }
+    with torch.no_grad():
+        ours = partial(ao.matern, x, y, length_scale=1.5)
+        versus("Matérn 5/2 over GPyTorch", 10, ours, lambda: kernel(*tensors).to_dense())
+
+    grad = torch.from_numpy(rng.standard_normal((2048, 2048), np.float32))
+
+    def gradient(matrix):
+        return torch.autograd.grad(matrix, kernel.raw_lengthscale, grad)[0]
+
+    versus(
+        "The same, with the length scale's gradient",
+        5,
+        lambda: gradient(ao.matern(*tensors, length_scale=kernel.lengthscale)),
+        lambda: gradient(kernel(*tensors).to_dense()),
     )
-    row("`matern`, ν=5/2", matern, peers)
-    cdist = {
-        "ours": fused(ao.cdist, x, y),
-        "torch": partial(torch.cdist, *tensors),
-        "SciPy": partial(scipy.spatial.distance.cdist, x, y),
-    }
-    row("`cdist`", race(cdist), peers)
-    return matern["GPyTorch"] / matern["ours"]
+
+    doubles = x.astype(float), y.astype(float)
+    versus(
+        "Matérn ν=1.7, float64, over scikit-learn",
+        10,
+        partial(ao.matern, *doubles, nu=1.7, length_scale=1.5),
+        partial(sklearn.gaussian_process.kernels.Matern(1.5, nu=1.7), *doubles),
+    )
+    for features, target in ((8, 1.5), (256, 0.5)):
+        points = rng.standard_normal((2, 2048, features), np.float32)
+        ours, peer = partial(ao.cdist, *points), partial(torch.cdist, *torch.from_numpy(points))
+        versus(f"`cdist`, d={features}, over torch", target, ours, peer)
+
+    factors = rng.standard_normal((2, 256, 256), np.float32)
+    a, b = torch.from_numpy(factors)
+    versus(
+        "`logmatmulexp`, 256³, over torch's broadcast",
+        20,
+        partial(ao.logmatmulexp, *factors),
+        lambda: (a[..., None] + b).logsumexp(1),
+    )
+
+
+def portable(_):
+    for dtype in ("float32", "float64"):
+        x = peers.draw(SQUARE, dtype)
+        for name, target in (("softplus", 3), ("logsumexp", 2), ("softmax", 0.5)):
+            options = {} if name == "softplus" else {"axis": -1}
+            calls = (partial(getattr(each, name), x, **options) for each in (ao, scipy.special))
+            with ao.use("portable"):
+                versus(f"Portable `{name}`, 2^20 {dtype}, over SciPy", target, *calls)
+
+
+def overhead(_):
+    x = peers.draw(Layout((8, 8)), "float64")
+    calls = (partial(each.softmax, x, axis=-1) for each in (ao, scipy.special))
+    versus("8×8 `softmax` over SciPy", 1, *calls)
+    judge("Its dispatch", 1e6 * startup.dispatch_seconds(x), 2, " µs", is_most=True)
+    judge("Our import over NumPy's, in time", startup.import_ratio(), 0.6, is_most=True)
+    cold, cached = startup.first_call_seconds()
+    judge("First fused call, cold", cold, 3, " s", is_most=True)
+    judge("First fused call, from the disk cache", cached, 1, " s", is_most=True)
+
+
+PARTS = {
+    each.__name__: each for each in (main_shapes, other_layouts, copies, pairs, portable, overhead)
+}
 
 
 def main():
-    versions = ", ".join(f"{m.__name__} {m.__version__}" for m in (torch, jax, scipy, gpytorch))
-    print(f"{platform.machine()}, {os.cpu_count()} CPUs; {versions}")
-    print("A ratio is the peer's time over ours.")
-    rng = np.random.default_rng(0)
-    ratios = activations(rng)
-    targets = [
-        ("Geometric mean over the faster of torch and JAX", statistics.geometric_mean(ratios), 1.3),
-        ("Least of those ratios", min(ratios), 0.7),
-        ("Matérn over GPyTorch", pairwise(rng), 5),
-    ]
-    print()
-    for label, ratio, target in targets:
-        print(f"{label}: {ratio:.2f}× (target {target}×: {'met' if ratio >= target else 'MISSED'})")
-    return any(ratio < target for _, ratio, target in targets)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="run only these")
+    parser.add_argument("--op", action="append", choices=peers.OPS, help="list only these")
+    options = parser.parse_args()
+
+    threads = len(os.sched_getaffinity(0))  # JAX has no setting, and takes them all
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+    peers.require_fused()
+    names = ("torch", "jax", "scipy", "gpytorch", "scikit-learn", "numpy", "numba")
+    print(
+        f"{platform.machine()}, {threads} threads", *(f"{n} {version(n)}" for n in names), sep="; "
+    )
+    for part in options.part or PARTS:
+        PARTS[part]({name: peers.OPS[name] for name in options.op or peers.OPS})
+    header("Work", "Figure", "Target", "")
+    for verdict in verdicts:
+        row(*verdict)
+    return any(verdict[-1] != "met" for verdict in verdicts)
 
 
 if __name__ == "__main__":
