@@ -45,6 +45,13 @@ def test_blocks_give_what_the_whole_does_in_arrays_of_their_own(
             assert np.isscalar(got) or (got.flags.writeable and 0 not in got.strides)
 
 
+def test_numpys_buffer_size_is_left_as_it_was():
+    before = np.getbufsize()
+    with ao.use("portable"):
+        ao.tanh(np.zeros(_blocks.BLOCK_SIZE))
+    assert np.getbufsize() == before
+
+
 @pytest.mark.parametrize("share", [0, 0.002, 0.5, 1])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 def test_where_gives_numpys_bits(share, dtype, rng):
@@ -58,7 +65,7 @@ def test_where_gives_numpys_bits(share, dtype, rng):
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("order", "CF")
-def test_a_long_sum_is_a_tree_along_either_axis(axis, order):
+def test_a_long_sum_is_accurate_along_either_axis(axis, order):
     x = np.full((2**20, 2) if axis == 0 else (2, 2**20), 0.1, np.float32, order)
     with ao.use("portable"):
         np.testing.assert_allclose(ao.vector_norm(x, axis=axis), 1024 * x[0, 0], 3e-7)

@@ -69,11 +69,17 @@ class NumPyAdapter(NumPyDtypes):
     def buffer(self, x: Any) -> Buffer:
         return Buffer(address(x), x.strides)
 
+    def _sum(self, x: Any, axis: int, is_pairwise: bool) -> Any:
+        if x.dtype == np.float32 and x.shape[axis] >= 8:  # faster than a tree, and rounded once
+            return np.add.reduce(x, axis, np.float64, keepdims=True).astype(np.float32)
+        return super()._sum(x, axis, is_pairwise)
+
     def _submit(self, engine: Engine, job: Job) -> Sequence[Any] | Decline:
-        is_large = math.prod(job.shape) >= 2 * _blocks.BLOCK_SIZE
+        is_large = math.prod(job.shape) >= _blocks.BLOCK_SIZE // 2
         if engine is not _portable.engine or job.is_pairwise or not is_large:
             return engine(self, job)
-        with self.isolated(job.first_array):
+        with self.isolated(job.first_array):  # which restores the buffer's size too
+            np.setbufsize(1024)  # NumPy copies any row that is shorter than its buffer
             return _blocks.in_blocks(_IN_BLOCKS, job)
 
     def _layout(self, x: Any) -> Hashable | None:

@@ -13,7 +13,7 @@ from arrayops._portable import evaluate
 from arrayops._sums import tree_sum
 from arrayops._tiles import section
 
-BLOCK_SIZE = 2**16  # elements
+BLOCK_SIZE = 2**17  # elements
 _RARE = 128  # with fewer than one in this many, a masked copy is mostly skipping
 _SHORTEST_RUN = 2**10  # elements side by side that repay one of NumPy's inner loops
 

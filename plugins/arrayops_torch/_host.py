@@ -13,7 +13,7 @@ from torch import Tensor
 from arrayops_torch._internals import extension_path
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
-_WORTH_HUGE_PAGES = 2**22  # bytes, as in NumPy
+_WORTH_HUGE_PAGES = 2**25  # bytes; from here up, glibc maps each allocation afresh
 _LOADED_IN = os.getpid()
 
 
