@@ -16,7 +16,7 @@ _SHORT_ROW, _VAST_ROW, _FEW_ROWS = 32, 2**15, 64
 # A row that no core's own cache can hold is cut into segments, by its length alone.
 _LONGEST_WHOLE_ROW, _SHORTEST_SEGMENT, _MOST_SEGMENTS = 2**19, 2**16, 256
 _TASK = 2**13  # elements
-_SHARING_ROWS = 128  # that repay packing an operand which they share
+_FEWEST_SHARING, _MOST_SHARING, _ENOUGH_TASKS = 16, 128, 64
 _WORTH_KEEPING = 7  # primitives that cost as much as storing a value and loading it again
 
 
@@ -103,7 +103,9 @@ def cut(kernel: Kernel, loops: Loops, fold_pieces: int) -> Sizes:
         block, blocks = math.ceil(stack.size / fold_pieces), fold_pieces
     else:
         rows = math.ceil(_TASK / (entries if kernel.is_along else entries * min(piece, lanes.size)))
-        block = 1 if kernel.folded else _SHARING_ROWS if kernel.shares_packed else rows
+        if kernel.shares_packed:  # more rows repay the packing better, but make fewer tasks
+            rows = min(max(stack.size * pieces // _ENOUGH_TASKS, _FEWEST_SHARING), _MOST_SHARING)
+        block = 1 if kernel.folded else rows
         blocks = math.ceil(stack.size / block)
     segment = entries
     if kernel.is_segmented:
