@@ -132,7 +132,7 @@ def test_new_sizes_and_option_values_compile_nothing(use_device):
     for size in range(40, 60):
         x = cupy.zeros((size, size + 1), "float32")
         ao.softplus(x, beta=size), ao.softmax(x), ao.rbf(x, length_scale=size / 7)
-    assert len(sources) == 3
+    assert len(sources) == 4  # with the copy that lays the points along the lanes
 
 
 @pytest.mark.parametrize("step", ["load", "launch"])
