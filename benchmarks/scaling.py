@@ -1,6 +1,6 @@
 """Measures how time and memory grow when a job is ten times as large, forward and backward.
 
-Exits with 1 if either grows by over three times as much as the job. Time gets that margin because
+Exits with 1 if either grows by over twice as much as the job. Time gets that margin because
 the larger job leaves the caches, and its temporaries are mapped afresh.
 """
 
@@ -71,7 +71,7 @@ def main():
             cells += [f"{1000 * usual[0]:.1f}", *(f"{ratio:.1f}×" for ratio in large / usual)]
             worst = max(worst, *(large / usual))
         print(f"| `{op.__name__}` |", " | ".join(cells), "|", flush=True)
-    return int(worst > 3 * GROWTH)
+    return int(worst > 2 * GROWTH)
 
 
 if __name__ == "__main__":
