@@ -47,6 +47,14 @@ def test_a_row_gets_the_same_bits_in_any_company_and_layout(op, dtype, length, r
     same_bits(both(x[::-3], grad[::-3], 1), together[:, ::-3])
 
 
+@pytest.mark.parametrize("length", [32, 1000])
+def test_a_peak_does_not_absorb_the_terms_that_follow_it(length):
+    tails = np.linspace(-17.5, -13, 900, dtype=np.float32)  # about half an ULP of the peak's 1
+    peaks = ao.softmax(np.outer(tails, np.arange(length) > 0))[:, 0]
+    exact = 1 / (1 + (length - 1) * np.exp(tails.astype(float)))
+    assert np.max(abs(peaks - exact) / np.spacing(exact.astype(np.float32))) < 2
+
+
 @pytest.mark.parametrize("features", [3, 100])
 def test_a_pair_gets_the_same_bits_in_any_company(features, rng):
     x, y = rng.standard_normal((2, 40, features), np.float32)
