@@ -1,10 +1,13 @@
 """The language that formulas are written in, and the job that an engine makes of one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from arrayops._adapter import Adapter
 from arrayops._hooks import Decline
+from arrayops._shapes import along, broadcast, resized
 from arrayops._types import Arguments, Array, Shape
 
 Formula: TypeAlias = Callable[..., Any]
@@ -12,7 +15,9 @@ Formula: TypeAlias = Callable[..., Any]
 
 
 class Math(Protocol):
-    """A formula's `xp`: the Array API's elementwise functions, and the few names below.
+    """A formula's `xp`. It has the names below, and these of the Array API:
+
+        abs  exp  expm1  isfinite  isinf  isnan  log  log1p  round  sqrt  tanh  where
 
     Every float that a formula sees is in the working dtype.
     """
@@ -61,6 +66,16 @@ class Math(Protocol):
         """Another op's value, which autodiff will differentiate by that op's own rule."""
 
 
+def added(terms: Iterable[Array]) -> Array:
+    """Unlike `sum`, this adds no 0 of its own, which would cost a pass and the sign of a -0."""
+    return reduce(add, terms)
+
+
+def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
+    """By Horner's rule, from the highest power."""
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
+
+
 def row_total(xp: Math, terms: Array) -> tuple[Array]:
     """The formula of a job that only sums."""
     return (xp.row_sum(terms),)
@@ -104,6 +119,34 @@ class Job(NamedTuple):
     @property
     def first_array(self) -> Array:
         return next(iter(self.arrays.values()))
+
+    def bare(self) -> "Job":
+        """Less its arrays and sizes. A result's shape has 1 where it is summed, and 0 elsewhere."""
+        results = [Result(tuple(1 if n == 1 else 0 for n in s), dtype) for s, dtype in self.results]
+        return self._replace(arrays=dict.fromkeys(self.arrays), shape=(), results=tuple(results))
+
+    def filled(self, arrays: Iterable[Array]) -> "Job":
+        """A bare job with these arrays, and their sizes."""
+        named = dict(zip(self.arrays, arrays, strict=True))
+        shape = broadcast({name: x.shape for name, x in named.items()})
+        results = tuple(
+            Result(tuple(one or n for one, n in zip(mask, shape, strict=True)), dtype)
+            for mask, dtype in self.results
+        )
+        return self._replace(arrays=named, shape=shape, results=results)
+
+    def section(self, axis: int, start: int, stop: int) -> "Job":
+        """The part of it from `start` to `stop` along `axis`, which counts from the end."""
+        index, size = along(axis, start, stop), stop - start
+        return self._replace(
+            arrays={name: x if x.shape[axis] == 1 else x[index] for name, x in self.arrays.items()},
+            shape=resized(self.shape, axis, size),
+            results=tuple(
+                # A sum over sections is rounded only when it is complete.
+                Result(s, self.dtype) if s[axis] == 1 else Result(resized(s, axis, size), dtype)
+                for s, dtype in self.results
+            ),
+        )
 
 
 Engine: TypeAlias = Callable[[Adapter, Job], Sequence[Array] | Decline]

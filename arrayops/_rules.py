@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any, NamedTuple, TypeAlias
 
-from arrayops._formula import Formula, Math
+from arrayops._formula import Formula, Math, added
 from arrayops._types import Array
 
 
@@ -36,7 +34,7 @@ class Partials:
 
     def jvp(self, xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
         partials = self.partials(xp, **operands)
-        return reduce(add, [xp.row_sum(_times(v, partials[name])) for name, v in tangents.items()])
+        return added(xp.row_sum(_times(v, partials[name])) for name, v in tangents.items())
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from arrayops._shapes import along
 from arrayops._types import Array
 
 Step = Sequence[Array]
@@ -45,16 +46,13 @@ def states_before(xp: Any, scan: Scan, steps: Step, axis: int, reverse: bool) ->
 
 
 def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
-    def part(x: Array, start: int, stop: int, step: int = 1) -> Array:
-        return x[(..., slice(start, stop, step), *[slice(None)] * (-1 - axis))]
-
     size = steps[0].shape[axis]
     if size <= 1:
         return xp.full_like(steps[-1], scan.start)
     if size % 2:  # the last step reaches no entry, so any will do as padding
-        padded = [xp.concat([x, part(x, 0, 1)], axis=axis) for x in steps]
-        return part(_forward(xp, scan, padded, axis), 0, size)
-    evens, odds = ([part(x, start, size, 2) for x in steps] for start in (0, 1))
+        padded = [xp.concat([x, x[along(axis, 0, 1)]], axis=axis) for x in steps]
+        return _forward(xp, scan, padded, axis)[along(axis, 0, size)]
+    evens, odds = ([x[along(axis, start, size, 2)] for x in steps] for start in (0, 1))
     at_evens = _forward(xp, scan, scan.merge(xp, evens, odds), axis)
     at_odds = scan.advance(xp, at_evens, evens)
     return xp.reshape(xp.stack([at_evens, at_odds], axis=axis), tuple(steps[-1].shape))

@@ -1,6 +1,7 @@
 """Arithmetic on shapes. Sizes are only compared, so a compiler's symbolic sizes work too."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from arrayops._types import Shape
 
@@ -13,6 +14,16 @@ def padded(shape: Shape, ndim: int) -> Shape:
 def collapsed(shape: Shape, axes: tuple[int, ...]) -> Shape:
     """`shape` with a one for each of `axes`, which count from the end."""
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape, -len(shape))])
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with this size for `axis`, which counts from the end."""
+    return (*shape[:axis], size, *shape[len(shape) + axis + 1 :])
+
+
+def along(axis: int, start: int, stop: int, step: int = 1) -> tuple[Any, ...]:
+    """The index that slices `axis`, which counts from the end."""
+    return (..., slice(start, stop, step), *[slice(None)] * (-1 - axis))
 
 
 def fits_in(shape: Shape, target: Shape) -> bool:

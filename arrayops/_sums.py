@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from arrayops._shapes import along
 from arrayops._types import Array
 
 
@@ -12,14 +13,11 @@ def tree_sum(xp: Any, x: Array, axis: int) -> Array:
         # A tree would tie a compiled graph to one value of a symbolic size.
         return xp.sum(x, axis=axis, keepdims=True)
 
-    def part(start: int, stop: int) -> Array:
-        return x[(..., slice(start, stop), *[slice(None)] * (-1 - axis))]
-
     leftover = None
     while size > 1:
         half = size // 2
         if size % 2:
-            last = part(size - 1, size)
+            last = x[along(axis, size - 1, size)]
             leftover = last if leftover is None else leftover + last
-        x, size = part(0, half) + part(half, 2 * half), half
+        x, size = x[along(axis, 0, half)] + x[along(axis, half, 2 * half)], half
     return x if leftover is None else x + leftover

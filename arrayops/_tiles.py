@@ -6,10 +6,9 @@ from functools import partial
 from typing import TypeAlias
 
 from arrayops._adapter import Adapter, cast
-from arrayops._formula import Job, Result
+from arrayops._formula import Job
 from arrayops._registry import adapter_for
-from arrayops._shapes import broadcast
-from arrayops._types import Array, Shape
+from arrayops._types import Array
 
 Evaluate: TypeAlias = Callable[[Adapter, Job], Sequence[Array]]
 """Evaluates a job whole."""
@@ -25,11 +24,8 @@ def evaluate_pairs(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[A
     if not (adapter.is_traced(arrays) and _would_store_terms(adapter, job)):
         return _tiled_unless_traced(evaluate, adapter, job)
     # Sizes may be symbols here, so the job travels without them.
-    results = [
-        Result(tuple(0 if n == 1 else 1 for n in shape), dtype) for shape, dtype in job.results
-    ]
-    bare = job._replace(arrays=dict.fromkeys(job.arrays), shape=(), results=tuple(results))
-    return adapter._outside_graph(partial(_evaluate_bare, evaluate, bare), arrays, job.results)
+    function = partial(_evaluate_bare, evaluate, job.bare())
+    return adapter._outside_graph(function, arrays, job.results)
 
 
 def _would_store_terms(adapter: Adapter, job: Job) -> bool:
@@ -44,14 +40,7 @@ def _would_store_terms(adapter: Adapter, job: Job) -> bool:
 
 
 def _evaluate_bare(evaluate: Evaluate, job: Job, *arrays: Array) -> Sequence[Array]:
-    named = dict(zip(job.arrays, arrays, strict=True))
-    shape = broadcast({name: array.shape for name, array in named.items()})
-    results = tuple(
-        Result(tuple(n if spans else 1 for n, spans in zip(shape, mask, strict=True)), dtype)
-        for mask, dtype in job.results
-    )
-    job = job._replace(arrays=named, shape=shape, results=results)
-    return _tiled_unless_traced(evaluate, adapter_for(arrays[0]), job)
+    return _tiled_unless_traced(evaluate, adapter_for(arrays[0]), job.filled(arrays))
 
 
 def _tiled_unless_traced(evaluate: Evaluate, adapter: Adapter, job: Job) -> Sequence[Array]:
@@ -89,8 +78,8 @@ def _in_tiles(evaluate: Evaluate, adapter: Adapter, job: Job, most: int) -> Sequ
         return adapter._checkpoint(tile, list(job.arrays.values()))
 
     size = job.shape[axis]
-    firsts = _in_tiles(evaluate, adapter, section(job, axis, 0, size // 2), most)
-    seconds = _in_tiles(evaluate, adapter, section(job, axis, size // 2, size), most)
+    firsts = _in_tiles(evaluate, adapter, job.section(axis, 0, size // 2), most)
+    seconds = _in_tiles(evaluate, adapter, job.section(axis, size // 2, size), most)
     return [
         cast(adapter, first + second, result.dtype)
         if result.shape[axis] == 1
@@ -104,19 +93,3 @@ def _evaluate_tile(
 ) -> Sequence[Array]:
     with adapter.isolated(arrays[0]):  # autodiff may run this again later
         return evaluate(adapter, job._replace(arrays=dict(zip(job.arrays, arrays, strict=True))))
-
-
-def section(job: Job, axis: int, start: int, stop: int) -> Job:
-    def shortened(shape: Shape) -> Shape:
-        return (*shape[:axis], stop - start, *shape[len(shape) + axis + 1 :])
-
-    index = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
-    return job._replace(
-        arrays={name: x if x.shape[axis] == 1 else x[index] for name, x in job.arrays.items()},
-        shape=shortened(job.shape),
-        results=tuple(
-            # A sum over sections is rounded only when it is complete.
-            Result(shape, job.dtype) if shape[axis] == 1 else Result(shortened(shape), dtype)
-            for shape, dtype in job.results
-        ),
-    )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from arrayops._coefficients import NORMAL_TAIL
 from arrayops._dispatch import dispatch
-from arrayops._formula import Math
+from arrayops._formula import Math, polynomial
 from arrayops._op import Bounds, public
 from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import lift, lifted_exp, tail_factor
@@ -89,11 +89,7 @@ class _Normal:
         a = xp.where(a > 40.0, 40.0, a)
         t = -0.5 * a * a
         lifted = xp.gaussian(a, lift(xp, t))
-
-        first, *others = NORMAL_TAIL[xp.working_dtype]
-        u, ratio = (a - 4.0) / (a + 4.0), first
-        for coefficient in others:
-            ratio = ratio * u + coefficient
+        ratio = polynomial((a - 4.0) / (a + 4.0), NORMAL_TAIL[xp.working_dtype])
         return a, ratio / (a + 4.0), lifted, tail_factor(xp, t)
 
     def value(self, xp: Math, x: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._formula import Formula, Math
+from arrayops._formula import Formula, Math, added
 from arrayops._rules import Products
 from arrayops._types import Array
 
@@ -69,8 +69,7 @@ def masked_partials(partials: Formula) -> Products:
 
     def jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
         found = partials(xp, **operands)
-        first, *others = [times(xp, v, *found[name]) for name, v in tangents.items()]
-        return xp.row_sum(sum(others, first))
+        return xp.row_sum(added(times(xp, v, *found[name]) for name, v in tangents.items()))
 
     return Products(vjp, jvp)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from arrayops._dispatch import dispatch
-from arrayops._formula import Formula, Math
+from arrayops._formula import Formula, Math, added
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import weighted
 from arrayops._ops.softmax import below_peak
@@ -125,11 +125,10 @@ def _linear_step(
         return {"v": transpose(xp, grad, **rest), "x": vjp(xp, grad, v, **rest)}
 
     def tangent(xp: Math, tangents: Mapping[str, Array], v: Array, **rest: Any) -> Array:
-        first, *others = [
+        return added(
             value(xp, each, **rest) if name == "v" else jvp(xp, each, v, **rest)
             for name, each in tangents.items()
-        ]
-        return sum(others, first)
+        )
 
     return Rowwise(name=name, data=("v", "x"), value=value, rule=Products(both, tangent))
 

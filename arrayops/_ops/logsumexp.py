@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from arrayops._dispatch import dispatch
-from arrayops._formula import Math
+from arrayops._formula import Math, added
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import masked, weighted
 from arrayops._ops.softmax import (
@@ -136,7 +136,7 @@ def _shares_jvp(
         db = xp.where(is_dropped(xp, x, where), 0.0, tangents["b"])
         gain = weighted(xp, db, _shares_per_weight(xp, x, b, where))
         terms.append(less_share_of_sum(xp, xp.apply(_SHARES, x=x, b=b, where=where), gain))
-    return sum(terms[1:], terms[0])
+    return added(terms)
 
 
 _SHARES: Rowwise = Rowwise(
@@ -177,8 +177,7 @@ def _scaled_partials(
 
 
 def _logsumexp_jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
-    first, *others = _scaled_partials(xp, tangents, **operands).values()
-    return xp.row_sum(sum(others, first))
+    return xp.row_sum(added(_scaled_partials(xp, tangents, **operands).values()))
 
 
 LOGSUMEXP = Rowwise(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arrayops._dispatch import dispatch
-from arrayops._formula import Math
+from arrayops._formula import Math, added
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import nan_or_zero
 from arrayops._ops.standardise import STANDARDISED, Size, huge_product, scaled, standardised_product
@@ -148,13 +148,12 @@ def _affine(name: str, size: Size, parameters: tuple[str, ...], bounds: Bounds) 
         return gradients
 
     def jvp(xp: Math, tangents: Mapping[str, Array], x: Array, eps: Array, **given: Any) -> Array:
-        first, *others = [
+        return added(
             times(given["weight"], standardised_product(xp, v, x, size, eps))
             if name == "x"
             else v * by_entry(xp, x, eps)[name]
             for name, v in tangents.items()
-        ]
-        return sum(others, first)
+        )
 
     return Rowwise(
         name=name,

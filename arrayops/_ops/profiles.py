@@ -5,11 +5,10 @@ equal points would be NaN, and a guard on the root would make the second derivat
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from arrayops._bessel import Constants, unpacked
-from arrayops._formula import Math, Numbers
+from arrayops._formula import Math, Numbers, polynomial
 from arrayops._op import Op
 from arrayops._ops.distances import DIRECTION, guarded_sqrt, guarded_sqrt_slope
 from arrayops._ops.guards import lifted_exp, tail_factor
@@ -91,13 +90,6 @@ class _Closed(NamedTuple):
 # Any other ν. _bessel.py gives the two forms, and their coefficients.
 
 
-def _polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
-    result = coefficients[0]
-    for coefficient in coefficients[1:]:
-        result = result * x + coefficient
-    return result
-
-
 def _debye(xp: Math, s: Array, constants: Constants) -> tuple[Array, Array]:
     """ρ, and the leading term's exponent, at s or else at the edge."""
     s, nu = xp.where(s < constants.edge, constants.edge, s), constants.nu
@@ -117,11 +109,11 @@ def _derivative(xp: Math, s: Array, nu: Numbers, order: int) -> Array:
         close * (1.0 / constants.edge),
         constants.mu * (xp.log(close) - constants.log_edge),
     )
-    near = _polynomial(w, p) + _polynomial(w, q) * (xp.expm1(log_power) * (1.0 / constants.mu))
+    near = polynomial(w, p) + polynomial(w, q) * (xp.expm1(log_power) * (1.0 / constants.mu))
     near = near + c * xp.exp(log_power) / close if order else xp.where(near > 1.0, 1.0, near)
 
     rho, exponent = _debye(xp, s, constants)
-    factor = _polynomial(2.0 * constants.rho_at_edge / rho - 1.0, r)
+    factor = polynomial(2.0 * constants.rho_at_edge / rho - 1.0, r)
     for _ in range(order):
         factor = factor * (2.0 / (1.0 + rho))
     far = (factor * s if order == 2 else factor) * lifted_exp(xp, exponent)

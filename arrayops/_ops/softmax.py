@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 
 from arrayops._dispatch import dispatch
-from arrayops._formula import Math
+from arrayops._formula import Math, added
 from arrayops._op import Bounds, public
 from arrayops._ops.guards import masked, weighted
 from arrayops._rowwise import Rowwise
@@ -68,11 +68,10 @@ def _less_share(xp: Math, p: Array, v: Array) -> Array:
 
 
 def _less_share_jvp(xp: Math, tangents: Mapping[str, Array], p: Array, v: Array) -> Array:
-    first, *others = [
+    return added(
         -tangent * xp.row_sum(v) if name == "p" else less_share_of_sum(xp, p, tangent)
         for name, tangent in tangents.items()
-    ]
-    return sum(others, first)
+    )
 
 
 _LESS_SHARE = Rowwise(
@@ -214,7 +213,7 @@ def _softmax_backward_jvp(xp: Math, tangents: Mapping[str, Array], grad: Array, 
     if "y" in tangents:
         dy = tangents["y"]
         terms.append(dy * _less_mean(xp, grad, y) - y * xp.row_sum(dy * grad))
-    return sum(terms[1:], terms[0])
+    return added(terms)
 
 
 SOFTMAX_BACKWARD = Rowwise(
@@ -271,7 +270,7 @@ def _log_softmax_backward_jvp(
         terms.append(_log_softmax_backward(xp, tangents["grad"], y))
     if "y" in tangents:  # and its Jacobian in y is diagonal
         terms.append(_log_softmax_backward_vjp(xp, tangents["y"], grad, y)["y"])
-    return sum(terms[1:], terms[0])
+    return added(terms)
 
 
 LOG_SOFTMAX_BACKWARD = Rowwise(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from arrayops._dispatch import dispatch
-from arrayops._formula import Formula, Math
+from arrayops._formula import Formula, Math, added
 from arrayops._op import Bounds, Op, public
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
 from arrayops._rules import Products
@@ -15,8 +15,7 @@ def _entrywise(products: Formula) -> Products:
     """The rule of an elementwise op, from each partial derivative's product with a vector."""
 
     def jvp(xp: Math, tangents: Mapping[str, Array], **operands: Array) -> Array:
-        first, *others = [products(xp, v, **operands)[name] for name, v in tangents.items()]
-        return sum(others, first)
+        return added(products(xp, v, **operands)[name] for name, v in tangents.items())
 
     return Products(products, jvp)
 

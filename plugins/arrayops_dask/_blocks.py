@@ -6,11 +6,10 @@ from typing import Any
 
 from arrayops import _portable
 from arrayops._adapter import Adapter
-from arrayops._formula import Engine, Job, Result
+from arrayops._formula import Engine, Job
 from arrayops._hooks import Decline, Request
 from arrayops._op import OwnFormula
 from arrayops._registry import adapter_for, registered
-from arrayops._shapes import broadcast
 from arrayops._types import Array
 
 
@@ -31,26 +30,20 @@ class NamedEngine:
 
 @dataclass(frozen=True)
 class BlockJob:
-    """A job, less its arrays. A result's shape has 1 where it is summed, and 0 elsewhere."""
+    """Runs a bare job on the blocks that it is given."""
 
     engine: Engine
     job: Job
 
     def __call__(self, *blocks: Array) -> Any:
         adapter = adapter_for(blocks[0])
-        arrays = dict(zip(self.job.arrays, map(adapter.accept, blocks), strict=True))
-        shape = broadcast({name: x.shape for name, x in arrays.items()})
-        results = tuple(
-            Result(tuple(one or n for one, n in zip(mask, shape, strict=True)), dtype)
-            for mask, dtype in self.job.results
-        )
-        job = self.job._replace(arrays=arrays, shape=shape, results=results)
+        job = self.job.filled(map(adapter.accept, blocks))
         values = self.engine(adapter, job)
         if isinstance(values, Decline):
             values = _portable.engine(adapter, job)
         # A part of a formula may leave out an operand, and with it an axis.
         values = [
             x if x.shape == result.shape else adapter.namespace.broadcast_to(x, result.shape)
-            for x, result in zip(values, results, strict=True)
+            for x, result in zip(values, job.results, strict=True)
         ]
         return values[0] if len(values) == 1 else tuple(values)

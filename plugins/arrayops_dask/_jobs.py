@@ -112,13 +112,7 @@ class _Stages:
 
 
 def _map(engine: Engine, job: Job) -> list[Array]:
-    return map_blocks(_block_job(engine, job), "arrayops", [*job.arrays.values()], job.results)
-
-
-def _block_job(engine: Engine, job: Job) -> BlockJob:
-    masks = [Result(tuple(int(n == 1) for n in shape), dtype) for shape, dtype in job.results]
-    bare = job._replace(arrays=dict.fromkeys(job.arrays), shape=(), results=tuple(masks))
-    return BlockJob(engine, bare)
+    return map_blocks(BlockJob(engine, job.bare()), "arrayops", [*job.arrays.values()], job.results)
 
 
 def _meet(meeting: Meeting, parts: Sequence[Array], axes: tuple[int, ...]) -> Array:

@@ -15,6 +15,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from arrayops._formula import added
 from arrayops._types import Array
 from arrayops.plugin import Differentiable
 from arrayops_jax._sharding import sharded_like, varying_alike
@@ -90,7 +91,7 @@ def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Ru
             return _tangent(*[moved.get(i, x) for i, x in enumerate(operands)], rule=rule)
 
         terms.append(jax.jvp(at, ({index: arrays[index] for index in moving},), (moving,))[1])
-    return _TANGENT.bind(*operands, rule=rule), sum(terms[1:], terms[0])
+    return _TANGENT.bind(*operands, rule=rule), added(terms)
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rule) -> Any:

@@ -5,29 +5,22 @@ products over 100.
 """
 
 import math
-from collections.abc import Sequence
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 
 from arrayops._coefficients import EXP, LOG
+from arrayops._formula import polynomial
 from arrayops._types import Array
 
 _LANES = 16  # XLA does not vectorise a shorter loop
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    result = coefficients[0] * x + coefficients[1]
-    for coefficient in coefficients[2:]:
-        result = result * x + coefficient
-    return result
-
-
 @jax.custom_jvp
 def expm1(x: Array) -> Array:
     half = 0.5 * x  # which is in the series' range wherever e^x - 1 would cancel
-    near = x + (0.5 * x * x) * _polynomial(half, EXP[x.dtype.name])  # twice e^half - 1
+    near = x + (0.5 * x * x) * polynomial(half, EXP[x.dtype.name])  # twice e^half - 1
     return jnp.where(abs(x) < math.log(2), near + 0.25 * near * near, jnp.exp(x) - 1.0)
 
 
@@ -37,7 +30,7 @@ expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
 def _log1p_near_zero(x: Array) -> Array:
     """For x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
     s = x / (2.0 + x)
-    return x + s * (s * s * _polynomial(s * s, LOG[x.dtype.name]) - x)
+    return x + s * (s * s * polynomial(s * s, LOG[x.dtype.name]) - x)
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from arrayops._formula import Job
-from arrayops._tiles import longest_free_axis, section, tile_size
+from arrayops._tiles import longest_free_axis, tile_size
 from arrayops._types import Arguments, Array
 
 Evaluate = Callable[[Job], Sequence[Array]]
@@ -27,7 +27,7 @@ def _split(evaluate: Evaluate, job: Job, most: int) -> Sequence[Array]:
     length = job.shape[axis]
     step = max(length * most // size, 1)
     count = -(-length // step) - 1  # of whole tiles before the last, which may be shorter
-    tile, last = section(job, axis, 0, step), section(job, axis, count * step, length)
+    tile, last = job.section(axis, 0, step), job.section(axis, count * step, length)
     is_summed = [result.shape[axis] == 1 for result in job.results]
 
     # Without a checkpoint, a second derivative would keep the terms of every tile.

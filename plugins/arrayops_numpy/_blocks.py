@@ -10,8 +10,8 @@ import numpy as np
 from arrayops._adapter import Adapter, cast
 from arrayops._formula import Job
 from arrayops._portable import evaluate
+from arrayops._shapes import along, resized
 from arrayops._sums import tree_sum
-from arrayops._tiles import section
 
 BLOCK_SIZE = 2**17  # elements
 _RARE = 128  # with fewer than one in this many, a masked copy is mostly skipping
@@ -34,16 +34,16 @@ def in_blocks(adapter: Adapter, job: Job) -> Sequence[Any]:
     results: list[Any] = []
     for shape, dtype in job.results:
         if shape[axis] == 1:  # it has a partial sum for each block
-            shape, dtype = (*shape[:axis], len(starts), *shape[len(shape) + axis + 1 :]), job.dtype
+            shape, dtype = resized(shape, axis, len(starts)), job.dtype
         results.append(np.empty_like(model, dtype, shape=shape))
 
     for index, start in enumerate(starts):
-        block = section(job, axis, start, min(start + step, size))
+        block = job.section(axis, start, min(start + step, size))
         is_small = step > 1 or math.prod(block.shape) < 2 * BLOCK_SIZE
         parts = (evaluate if is_small else in_blocks)(adapter, block)
         for result, part, (shape, _) in zip(results, parts, job.results, strict=True):
-            place = slice(index, index + 1) if shape[axis] == 1 else slice(start, start + step)
-            result[(..., place, *[slice(None)] * (-1 - axis))] = part
+            place = (index, index + 1) if shape[axis] == 1 else (start, start + step)
+            result[along(axis, *place)] = part
     return [
         cast(adapter, tree_sum(np, result, axis), dtype) if shape[axis] == 1 else result
         for result, (shape, dtype) in zip(results, job.results, strict=True)
