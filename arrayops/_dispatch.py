@@ -8,7 +8,8 @@ from typing import Any
 from arrayops import _portable
 from arrayops._arguments import Checked, check, check_out, refusing_as
 from arrayops._call import Call
-from arrayops._op import OP_OF_FUNCTION, Op
+from arrayops._op import Op
+from arrayops._public import OP_OF_FUNCTION
 from arrayops._registry import candidates
 from arrayops._repeats import describe, recall, remember
 from arrayops._types import Arguments, Array

@@ -1,14 +1,15 @@
 """The record that defines an op."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from arrayops._adapter import reshape
 from arrayops._formula import Engine, Formula
 from arrayops._hooks import Decline, Implementation, Request
 from arrayops._options import Check
+from arrayops._public import OPS
 from arrayops._rules import Rule
 from arrayops._shapes import broadcast, padded
 from arrayops._site import Declined, Site
@@ -136,11 +137,6 @@ class Op:
         return site.as_result(site.tangent(tangents, site.dtype))
 
 
-OPS: dict[str, Op] = {}
-"""Every public op, by name."""
-OP_OF_FUNCTION: dict[Callable[..., Any], Op] = {}
-
-
 def _op_named(name: str) -> Op:
     return OPS[name]
 
@@ -159,16 +155,3 @@ def implement(request: Request, engine: Engine) -> Implementation:
     """The implementation of a request that runs the op's own formulas on `engine`."""
     op = OPS[request.op]
     return OwnFormula(op.evaluate if request.direction == "value" else op.pull_back, engine)
-
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def public(op: Op) -> Callable[[Function], Function]:
-    """Mark a function as the public face of `op`."""
-
-    def register(function: Function) -> Function:
-        OPS[op.name] = OP_OF_FUNCTION[function] = op
-        return function
-
-    return register

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from arrayops import _hooks
 from arrayops._adapter import Adapter
 from arrayops._capabilities import Capabilities, check_capabilities, undeclared
 from arrayops._hooks import Decline, Implementation, Request
+from arrayops._public import OPS
 
 PORTABLE = "portable"
 NOT_OFFERED = "has no implementation for this request"
@@ -50,7 +51,7 @@ class Backend:
         if not isinstance(self.priority, int | float) or self.priority != self.priority:
             raise TypeError(f"backend {name!r} has priority {self.priority!r}; give a number")
         declared = getattr(plugin, "capabilities", Capabilities())
-        self.capabilities = check_capabilities(name, declared, _op_names())
+        self.capabilities = check_capabilities(name, declared, OPS)
         self.adapts = bool(manager.hook.arrayops_adapter.get_hookimpls())
         self.implements = bool(manager.hook.arrayops_implementation.get_hookimpls())
         self._hooks = manager.hook
@@ -89,12 +90,6 @@ class Backend:
         if not self._has_warned:
             self._has_warned = True
             _warn_broken(self.name, repr(error))
-
-
-def _op_names() -> Collection[str]:
-    from arrayops._op import OPS  # which imports this module
-
-    return OPS
 
 
 def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:

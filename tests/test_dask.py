@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._op import OPS
+from arrayops._public import OPS
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._op import OPS
+from arrayops._public import OPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,9 +4,10 @@ import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from arrayops._dispatch import dispatch
+from arrayops._families.losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, Numbers
-from arrayops._losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._ops.guards import (
     any_unless_nan,
     lifted,
@@ -28,7 +29,7 @@ from arrayops._ops.softmax import (
     log_sum_below_peak,
 )
 from arrayops._options import between, one_of, optional_integer
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Partials
 from arrayops._types import Array, Axis
 

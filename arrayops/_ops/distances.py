@@ -4,11 +4,12 @@ import math
 from typing import Literal
 
 from arrayops._dispatch import dispatch
+from arrayops._families.pairwise import Pairwise
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._options import count, flag, one_of
-from arrayops._pairwise import Pairwise
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Partials, Products
 from arrayops._types import Array
 

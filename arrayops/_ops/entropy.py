@@ -3,8 +3,9 @@
 import math
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import any_unless_nan, masked_partials, weighted
 from arrayops._ops.softmax import (
     SOFTMAX,
@@ -15,7 +16,7 @@ from arrayops._ops.softmax import (
     less_share_of_sum,
     log_sum_below_peak,
 )
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Products
 from arrayops._types import Array, Axis
 

@@ -6,10 +6,11 @@ from typing import Literal
 from arrayops._coefficients import NORMAL_TAIL
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math, polynomial
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import lift, lifted_exp, tail_factor
 from arrayops._options import one_of
+from arrayops._public import public
 from arrayops._types import Array
 
 

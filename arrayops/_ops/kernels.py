@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from arrayops._bessel import coefficients
 from arrayops._dispatch import dispatch
+from arrayops._families.pairwise import Pairwise
 from arrayops._formula import Engine, Math, Numbers
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
+from arrayops._ops.bessel import coefficients
 from arrayops._ops.distances import PAIR_OPTIONS
 from arrayops._ops.guards import weighted
 from arrayops._ops.profiles import CLOSED_FORMS, profile
 from arrayops._options import number
-from arrayops._pairwise import Pairwise
+from arrayops._public import public
 from arrayops._registry import adapter_for
 from arrayops._rules import Partials
 from arrayops._site import Site

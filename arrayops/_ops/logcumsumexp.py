@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Formula, Math, added
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import weighted
 from arrayops._ops.softmax import below_peak
 from arrayops._options import flag
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Products
 from arrayops._types import Array
 

@@ -7,12 +7,13 @@ underflows wherever their peaks do not meet.
 import math
 
 from arrayops._dispatch import dispatch
+from arrayops._families.matmul import Matmul
 from arrayops._formula import Math
-from arrayops._matmul import Matmul
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import masked_partials
 from arrayops._ops.logsumexp import log_sum_exp, merge_log_sums
 from arrayops._ops.softmax import SOFTMAX
+from arrayops._public import public
 from arrayops._types import Array
 
 

@@ -3,12 +3,13 @@
 import math
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import masked, masked_partials
 from arrayops._ops.softmax import SOFTMAX, below_peak, is_dropped, kept_count
 from arrayops._options import flag
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._types import Array, Axis
 
 

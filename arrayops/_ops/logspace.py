@@ -4,13 +4,14 @@ import math
 
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import (
     is_below_normal,
     nan_unless,
 )
 from arrayops._ops.sigmoids import SIGMOID, TANH
+from arrayops._public import public
 from arrayops._rules import Huge, Partials
 from arrayops._types import Array
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import masked, weighted
 from arrayops._ops.softmax import (
     SOFTMAX,
@@ -17,7 +18,7 @@ from arrayops._ops.softmax import (
     log_sum_below_peak,
 )
 from arrayops._options import flag
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Products
 from arrayops._types import Array, Axis
 

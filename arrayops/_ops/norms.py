@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import nan_or_zero
 from arrayops._ops.standardise import STANDARDISED, Size, huge_product, scaled, standardised_product
 from arrayops._options import flag, positive_or_zero
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Huge, Partials, Products
 from arrayops._types import Array, Axis
 

@@ -7,12 +7,12 @@ equal points would be NaN, and a guard on the root would make the second derivat
 import math
 from typing import NamedTuple, Protocol
 
-from arrayops._bessel import Constants, unpacked
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, Numbers, polynomial
 from arrayops._op import Op
+from arrayops._ops.bessel import Constants, unpacked
 from arrayops._ops.distances import DIRECTION, guarded_sqrt, guarded_sqrt_slope
 from arrayops._ops.guards import lifted_exp, tail_factor
-from arrayops._rowwise import Rowwise
 from arrayops._rules import Partials, Products
 from arrayops._types import Array
 
@@ -87,7 +87,7 @@ class _Closed(NamedTuple):
         return 2 * self._stretch * _correlation_slope(xp, self._stretch * s, self.nu), offset
 
 
-# Any other ν. _bessel.py gives the two forms, and their coefficients.
+# Any other ν. bessel.py gives the two forms, and their coefficients.
 
 
 def _debye(xp: Math, s: Array, constants: Constants) -> tuple[Array, Array]:

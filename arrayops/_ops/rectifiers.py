@@ -4,10 +4,11 @@ from functools import partial
 
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._ops.elementwise import backward, smooth
 from arrayops._ops.guards import lifted_exp, nan_or_zero, tail_factor, weighted
 from arrayops._options import finite, positive
+from arrayops._public import public
 from arrayops._rules import Partials
 from arrayops._types import Array
 

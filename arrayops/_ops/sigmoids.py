@@ -4,7 +4,7 @@ import math
 
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._ops.elementwise import smooth
 from arrayops._ops.guards import (
     is_below_normal,
@@ -12,6 +12,7 @@ from arrayops._ops.guards import (
     nan_unless,
     tail_factor,
 )
+from arrayops._public import public
 from arrayops._rules import Partials
 from arrayops._types import Array
 

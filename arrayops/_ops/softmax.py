@@ -8,10 +8,11 @@ import math
 from collections.abc import Mapping
 
 from arrayops._dispatch import dispatch
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.guards import masked, weighted
-from arrayops._rowwise import Rowwise
+from arrayops._public import public
 from arrayops._rules import Products
 from arrayops._types import Array, Axis
 

@@ -2,11 +2,12 @@
 
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
-from arrayops._op import Bounds, public
+from arrayops._op import Bounds
 from arrayops._ops.elementwise import backward, smooth
 from arrayops._ops.guards import is_below_normal, lifted_exp, nan_unless, tail_factor
 from arrayops._ops.sigmoids import logistic
 from arrayops._options import positive
+from arrayops._public import public
 from arrayops._types import Array
 
 

@@ -6,10 +6,10 @@ The row is first scaled by a power of two. That is exact, and keeps its squares 
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
 from arrayops._ops.distances import guarded_sqrt, over_length
 from arrayops._options import finite
-from arrayops._rowwise import Rowwise
 from arrayops._rules import Huge, Partials, Products
 from arrayops._types import Array
 

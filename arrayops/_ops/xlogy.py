@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from arrayops._dispatch import dispatch
 from arrayops._formula import Formula, Math, added
-from arrayops._op import Bounds, Op, public
+from arrayops._op import Bounds, Op
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
+from arrayops._public import public
 from arrayops._rules import Products
 from arrayops._types import Array
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayops._losses import Loss
-from arrayops._op import OPS, Op
-from arrayops._rowwise import Rowwise
+from arrayops._families.losses import Loss
+from arrayops._families.rowwise import Rowwise
+from arrayops._op import Op
+from arrayops._public import OPS
 from arrayops.conformance._formats import is_float_array
 from arrayops.conformance._inputs.edges.edge import Edge
 from arrayops.conformance._plan import Task

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayops as ao
-from arrayops._op import OPS
+from arrayops._public import OPS
 from arrayops.conformance._case import Case
 from arrayops.conformance._catalogue import Subject
 from arrayops.conformance._formats import FORMATS, Array, Format, is_float_array

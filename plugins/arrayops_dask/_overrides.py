@@ -9,7 +9,8 @@ from arrayops._adapter import cast
 from arrayops._answers import check_answer
 from arrayops._formula import Result
 from arrayops._hooks import Decline, Implementation, Request
-from arrayops._op import OPS, implement
+from arrayops._op import implement
+from arrayops._public import OPS
 from arrayops._registry import adapter_for
 from arrayops._types import Arguments, Array
 from arrayops_dask._chunks import common_chunks, map_blocks, rechunked

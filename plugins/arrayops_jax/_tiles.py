@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from arrayops._formula import Job
-from arrayops._tiles import longest_free_axis, tile_size
+from arrayops._portable.tiles import longest_free_axis, tile_size
 from arrayops._types import Arguments, Array
 
 Evaluate = Callable[[Job], Sequence[Array]]

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import arrayops as ao
 from arrayops._dispatch import run
-from arrayops._op import OPS
+from arrayops._public import OPS
 
 _REASON = "arrayops compiles only ops, vjp and jvp, on tensors and Python (not NumPy) numbers"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._op import OPS
+from arrayops._public import OPS
 from arrayops._rules import Partials
 from arrayops.conformance._formats import BFLOAT16
 from arrayops.conformance._plan import CHECKS, Target, Task

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._op import OPS, Bounds
+from arrayops._op import Bounds
+from arrayops._public import OPS
 from arrayops.conformance import _reference
 from arrayops.conformance._case import Case, seeded
 from arrayops.conformance._catalogue import SUBJECTS

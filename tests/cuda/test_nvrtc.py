@@ -8,10 +8,10 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
-from arrayops._matmul import Matmul
-from arrayops._op import OPS
-from arrayops._pairwise import Pairwise
-from arrayops._rowwise import Rowwise
+from arrayops._families.matmul import Matmul
+from arrayops._families.pairwise import Pairwise
+from arrayops._families.rowwise import Rowwise
+from arrayops._public import OPS
 from arrayops.conformance._catalogue import SUBJECTS
 from arrayops_fused.cuda import _nvrtc
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from arrayops._adapter import Adapter, reshape
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Engine, Formula, Job, Math, Numbers, Result, row_total
 from arrayops._op import Frame, Op
 from arrayops._options import axes
 from arrayops._registry import adapter_for
-from arrayops._rowwise import Rowwise
 from arrayops._shapes import check_fit, collapsed
 from arrayops._site import Site
 from arrayops._tape import convert

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from arrayops import _tiles
 from arrayops._adapter import Adapter, cast
 from arrayops._call import Call
+from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Job, Numbers, Result
 from arrayops._hooks import Implementation, Request, hookimpl
 from arrayops._op import Op, implement
-from arrayops._rowwise import Rowwise
-from arrayops._scans import DECAYING_SUM, MAXIMUM, Scan, states_before
+from arrayops._portable import tiles
+from arrayops._portable.scans import DECAYING_SUM, MAXIMUM, Scan, states_before
 from arrayops._shapes import padded
 from arrayops._types import SMALLEST_NORMAL, WORKING_DTYPE, Array
 
@@ -28,7 +28,7 @@ def arrayops_implementation(request: Request) -> Implementation:
 def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
     with adapter.isolated(job.first_array):
         if job.is_pairwise:
-            return _tiles.evaluate_pairs(evaluate, adapter, job)
+            return tiles.evaluate_pairs(evaluate, adapter, job)
         return evaluate(adapter, job)
 
 

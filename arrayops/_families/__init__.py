@@ -1,0 +1,1 @@
+"""How the arguments of each kind of op line up. The elementwise kind is `Op` itself."""
