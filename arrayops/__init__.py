@@ -1,4 +1,9 @@
-"""Numerically stable ops for any array library."""
+"""Numerically stable ops for NumPy, torch, JAX, CuPy, Dask and any other Array API library.
+
+A result has the library, device and dtype of the input, which is never written. 16-bit input is
+computed in float32 and rounded once. torch's and JAX's autodiff get each op's analytic derivatives,
+and `vjp` and `jvp` give them on every library. `explain` says which implementation runs.
+"""
 
 from arrayops._derivatives import jvp, vjp
 from arrayops._explain import explain

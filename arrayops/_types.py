@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
-Axis: TypeAlias = int | tuple[int, ...] | None
 Arguments: TypeAlias = dict[str, Any]
 
 WORKING_DTYPE = {

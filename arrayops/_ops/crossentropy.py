@@ -1,8 +1,11 @@
 """Cross-entropy losses. Each is a sum of terms of one sign, so a confident loss is not lost."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from arrayops._annotations import ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
 from arrayops._families.rowwise import Rowwise
@@ -31,7 +34,7 @@ from arrayops._ops.softmax import (
 from arrayops._options import between, one_of, optional_integer
 from arrayops._public import public
 from arrayops._rules import Partials
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 _REDUCTION = {"reduction": one_of("mean", "sum", "none")}
@@ -137,17 +140,17 @@ CROSS_ENTROPY = ClassLoss(
 
 @public(CROSS_ENTROPY)
 def cross_entropy(
-    logits: Array,
-    target: Array,
+    logits: Data[ArrayT],
+    target: ArrayLike,
     /,
     *,
     axis: Axis = -1,
-    where: Array | None = None,
-    weight: Array | None = None,
+    where: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
-) -> Array:
+) -> ArrayT:
     """-Σ weight·target·log_softmax(logits) along `axis`, and then the mean or sum of the rows.
 
     `target` is integer labels, with the logits' shape less `axis`, or floating-point probabilities
@@ -226,14 +229,14 @@ BINARY_CROSS_ENTROPY: Op = Loss(
 
 @public(BINARY_CROSS_ENTROPY)
 def binary_cross_entropy_with_logits(
-    logits: Array,
-    target: Array,
+    logits: Data[ArrayT],
+    target: ArrayLike,
     /,
     *,
-    weight: Array | None = None,
-    pos_weight: Array | None = None,
+    weight: ArrayLike | None = None,
+    pos_weight: ArrayLike | None = None,
     reduction: Reduction = "mean",
-) -> Array:
+) -> ArrayT:
     """-weight·(pos_weight·target·log σ(logits) + (1 - target)·log σ(-logits)), then reduced.
 
     The other arrays broadcast to the logits, and never enlarge them. An infinite logit gives 0 if

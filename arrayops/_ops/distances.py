@@ -1,8 +1,11 @@
 """Distances. Points are subtracted first: |x|² + |y|² - 2x·y loses them far from the origin."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal
 
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.pairwise import Pairwise
 from arrayops._families.rowwise import Rowwise
@@ -37,7 +40,7 @@ SAFE_SQRT = Op(
 
 
 @public(SAFE_SQRT)
-def safe_sqrt(x: Array, /, *, out: Array | None = None) -> Array:
+def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """√x, with every derivative 0 at 0. A negative x gives NaN.
 
     Do not build a kernel on it: the kernel's second derivative at equal points would silently be
@@ -110,14 +113,14 @@ CDIST = Pairwise(
 
 @public(CDIST)
 def cdist(
-    x: Array,
-    y: Array | None = None,
+    x: Data[ArrayT],
+    y: ArrayLike | None = None,
     /,
     metric: Literal["euclidean", "sqeuclidean"] = "euclidean",
     *,
     feature_ndims: int = 1,
     paired: bool = False,
-) -> Array:
+) -> ArrayT:
     """The distance from each point of x to each point of y, which defaults to x.
 
     x has shape (..., n, *features) and y (..., m, *features), with `feature_ndims` feature axes;

@@ -1,7 +1,10 @@
 """The entropy of a row of logits, and the divergence of two."""
 
+from __future__ import annotations
+
 import math
 
+from arrayops._annotations import ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
@@ -18,7 +21,7 @@ from arrayops._ops.softmax import (
 )
 from arrayops._public import public
 from arrayops._rules import Products
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 
 def _unless_absent(xp: Math, half: Array) -> Array:
@@ -75,7 +78,9 @@ ENTROPY = Rowwise(
 
 
 @public(ENTROPY)
-def entropy_with_logits(logits: Array, /, axis: Axis = -1, *, where: Array | None = None) -> Array:
+def entropy_with_logits(
+    logits: Data[ArrayT], /, axis: Axis = -1, *, where: ArrayLike | None = None
+) -> ArrayT:
     """-Σ p·log p along `axis`, in nats, for p = softmax(logits).
 
     Entries that are -inf, or False in `where`, add nothing. A row with no others gives 0.
@@ -139,8 +144,13 @@ KL_DIV = Rowwise(
 
 @public(KL_DIV)
 def kl_div_with_logits(
-    p_logits: Array, q_logits: Array, /, axis: Axis = -1, *, where: Array | None = None
-) -> Array:
+    p_logits: Data[ArrayT],
+    q_logits: ArrayLike,
+    /,
+    axis: Axis = -1,
+    *,
+    where: ArrayLike | None = None,
+) -> ArrayT:
     """KL(p ‖ q) = Σ p·(log p - log q) along `axis`, for the softmaxes p and q.
 
     The logits broadcast, and `where` masks both. The result is never negative. A row in which p has

@@ -1,8 +1,11 @@
 """Activations x·gate(x), whose gate rises from 0 to 1."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal
 
+from arrayops._annotations import AnyArray, ArrayT, Data
 from arrayops._coefficients import NORMAL_TAIL
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math, polynomial
@@ -65,7 +68,7 @@ SILU = smooth(
 
 
 @public(SILU)
-def silu(x: Array, /, *, out: Array | None = None) -> Array:
+def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """x·sigmoid(x). At -inf, it and its derivatives are 0.
 
     >>> silu(np.array([-np.inf, -715.0, np.inf]))
@@ -120,8 +123,12 @@ GELU = smooth(
 
 @public(GELU)
 def gelu(
-    x: Array, /, *, approximate: Literal["none", "tanh"] = "none", out: Array | None = None
-) -> Array:
+    x: Data[ArrayT],
+    /,
+    *,
+    approximate: Literal["none", "tanh"] = "none",
+    out: AnyArray | None = None,
+) -> ArrayT:
     """x·Φ(x), where Φ is the standard normal distribution. It keeps its precision far below 0.
 
     With `approximate="tanh"`, Φ(x) is (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
@@ -178,7 +185,7 @@ MISH = smooth(
 
 
 @public(MISH)
-def mish(x: Array, /, *, out: Array | None = None) -> Array:
+def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """x·tanh(softplus(x)). At -inf, it and its derivatives are 0.
 
     >>> ao.vjp(mish, np.array([-np.inf, 0.0, 4000.0]))[1](1.0)

@@ -1,10 +1,13 @@
 """Matérn kernels, and the RBF kernel that is their limit."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from arrayops._annotations import ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.pairwise import Pairwise
 from arrayops._formula import Engine, Math, Numbers
@@ -127,17 +130,17 @@ RBF = Pairwise(
 
 @public(MATERN)
 def matern(
-    x: Array,
-    y: Array | None = None,
+    x: Data[ArrayT],
+    y: ArrayLike | None = None,
     /,
     *,
     nu: float = 2.5,
-    length_scale: Array | None = None,
-    inverse_length_scale: Array | None = None,
-    amplitude: Array = 1.0,
+    length_scale: ArrayLike | None = None,
+    inverse_length_scale: ArrayLike | None = None,
+    amplitude: ArrayLike = 1.0,
     feature_ndims: int = 1,
     paired: bool = False,
-) -> Array:
+) -> ArrayT:
     """amplitude² · 2^(1-ν)/Γ(ν) · z^ν K_ν(z), with z = √(2ν)·‖(x - y) / length_scale‖.
 
     `nu` is from 0.01 to 1000, or inf for `rbf`; 0.5, 1.5 and 2.5 are the fastest and most accurate.
@@ -168,16 +171,16 @@ def matern(
 
 @public(RBF)
 def rbf(
-    x: Array,
-    y: Array | None = None,
+    x: Data[ArrayT],
+    y: ArrayLike | None = None,
     /,
     *,
-    length_scale: Array | None = None,
-    inverse_length_scale: Array | None = None,
-    amplitude: Array = 1.0,
+    length_scale: ArrayLike | None = None,
+    inverse_length_scale: ArrayLike | None = None,
+    amplitude: ArrayLike = 1.0,
     feature_ndims: int = 1,
     paired: bool = False,
-) -> Array:
+) -> ArrayT:
     """amplitude² · exp(-‖(x - y) / length_scale‖² / 2), with the arguments of `matern`.
 
     >>> rbf(np.array([[0.0, 0.0]]), np.array([[1.0, 9.0]]), inverse_length_scale=[1, 0])

@@ -4,10 +4,13 @@ Its sums are kept relative to a level: the running maximum, rounded up to a whol
 to the maximum itself, a rising row would rescale the sum, and round it, at every entry.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from arrayops._annotations import ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Formula, Math, added
@@ -155,7 +158,7 @@ LOGCUMSUMEXP = Rowwise(
 
 
 @public(LOGCUMSUMEXP)
-def logcumsumexp(x: Array, /, axis: int = -1, *, reverse: bool = False) -> Array:
+def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -> ArrayT:
     """log Σ e^x over each entry and those before it along `axis`, or after it if `reverse`.
 
     An entry of -inf adds nothing and gets gradient 0. A NaN spreads onward only.

@@ -4,8 +4,11 @@ Each result has its own peak. Shifting whole rows and columns, for the sake of a
 underflows wherever their peaks do not meet.
 """
 
+from __future__ import annotations
+
 import math
 
+from arrayops._annotations import ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.matmul import Matmul
 from arrayops._formula import Math
@@ -37,7 +40,7 @@ LOGMATMULEXP = Matmul(
 
 
 @public(LOGMATMULEXP)
-def logmatmulexp(a: Array, b: Array, /) -> Array:
+def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /) -> ArrayT:
     """log(exp(a) @ exp(b)), with the shapes of `matmul`: vectors, matrices or batches of them.
 
     A term with a factor of -inf adds nothing and has gradient 0, as in an impossible transition.

@@ -1,7 +1,10 @@
 """The logarithm of a mean of exponentials."""
 
+from __future__ import annotations
+
 import math
 
+from arrayops._annotations import ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math
@@ -10,7 +13,7 @@ from arrayops._ops.guards import masked, masked_partials
 from arrayops._ops.softmax import SOFTMAX, below_peak, is_dropped, kept_count
 from arrayops._options import flag
 from arrayops._public import public
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 
 def _logmeanexp(xp: Math, x: Array, where: Array | None) -> Array:
@@ -42,8 +45,8 @@ LOGMEANEXP = Rowwise(
 
 @public(LOGMEANEXP)
 def logmeanexp(
-    x: Array, /, axis: Axis = None, *, where: Array | None = None, keepdims: bool = False
-) -> Array:
+    x: Data[ArrayT], /, axis: Axis = None, *, where: ArrayLike | None = None, keepdims: bool = False
+) -> ArrayT:
     """log of the mean of e^x along `axis`: an int, a tuple, or None for all.
 
     The mean is over the entries that `where` keeps, those of -inf among them. With none it is NaN.

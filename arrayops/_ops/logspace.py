@@ -1,7 +1,10 @@
 """Elementwise arithmetic on logarithms."""
 
+from __future__ import annotations
+
 import math
 
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, Op
@@ -48,7 +51,7 @@ LOG1MEXP = smooth(
 
 
 @public(LOG1MEXP)
-def log1mexp(x: Array, /, *, out: Array | None = None) -> Array:
+def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """log(1 - e^x), for x <= 0. It is -inf at 0 and NaN above.
 
     >>> log1mexp(np.array([-1e-20, -50.0]))
@@ -88,7 +91,7 @@ LOGADDEXP = Op(
 
 
 @public(LOGADDEXP)
-def logaddexp(x1: Array, x2: Array, /, *, out: Array | None = None) -> Array:
+def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
     """log(e^x1 + e^x2). An argument of -inf gets gradient 0, even if both are.
 
     >>> logaddexp(np.array([0.0, -np.inf]), np.array([-50.0, -np.inf]))
@@ -119,7 +122,7 @@ LOGSUBEXP = Op(
 
 
 @public(LOGSUBEXP)
-def logsubexp(x1: Array, x2: Array, /, *, out: Array | None = None) -> Array:
+def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
     """log(e^x1 - e^x2), for x1 >= x2, and otherwise NaN.
 
     Equal arguments give -inf, unless both are +inf, which gives NaN.
@@ -151,7 +154,7 @@ LOG_COSH = Op(
 
 
 @public(LOG_COSH)
-def log_cosh(x: Array, /, *, out: Array | None = None) -> Array:
+def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """log cosh x, which is x²/2 near 0 and |x| - log 2 far from it.
 
     >>> log_cosh(np.array([1e-10, -1000.0]))

@@ -1,9 +1,12 @@
 """logsumexp, with and without weights."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
+from arrayops._annotations import ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
@@ -20,7 +23,7 @@ from arrayops._ops.softmax import (
 from arrayops._options import flag
 from arrayops._public import public
 from arrayops._rules import Products
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 
 class _WeightedSum(NamedTuple):
@@ -198,17 +201,50 @@ LOGSUMEXP = Rowwise(
 )
 
 
-@public(LOGSUMEXP)
+@overload
 def logsumexp(
-    x: Array,
+    x: Data[ArrayT],
     /,
     axis: Axis = None,
     *,
-    b: Array | None = None,
-    where: Array | None = None,
+    b: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+) -> ArrayT: ...
+@overload
+def logsumexp(
+    x: Data[ArrayT],
+    /,
+    axis: Axis = None,
+    *,
+    b: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[True],
+) -> tuple[ArrayT, ArrayT]: ...
+@overload
+def logsumexp(
+    x: Data[ArrayT],
+    /,
+    axis: Axis = None,
+    *,
+    b: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool,
+) -> ArrayT | tuple[ArrayT, ArrayT]: ...
+@public(LOGSUMEXP)
+def logsumexp(
+    x: Data[ArrayT],
+    /,
+    axis: Axis = None,
+    *,
+    b: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
-) -> Any:
+) -> ArrayT | tuple[ArrayT, ArrayT]:
     """log Σ b·e^x along `axis`: an int, a tuple, or None for all.
 
     `b` broadcasts with x and is differentiable. A term drops out where b is 0 or `where` is

@@ -1,9 +1,12 @@
 """Norms and normalisations. They hold wherever the result is in range, and hide no epsilon."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from arrayops._annotations import ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
@@ -13,7 +16,7 @@ from arrayops._ops.standardise import STANDARDISED, Size, huge_product, scaled, 
 from arrayops._options import flag, positive_or_zero
 from arrayops._public import public
 from arrayops._rules import Huge, Partials, Products
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 
 def _unit(xp: Math, x: Array) -> Array:
@@ -45,7 +48,7 @@ VECTOR_NORM = Rowwise(
 
 
 @public(VECTOR_NORM)
-def vector_norm(x: Array, /, *, axis: Axis = None, keepdims: bool = False) -> Array:
+def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False) -> ArrayT:
     """√Σ x² along `axis`: an int, a tuple, or None for all.
 
     No square overflows or underflows. The norm of zeros is 0, with derivatives 0.
@@ -71,7 +74,7 @@ NORMALIZE = Rowwise(
 
 
 @public(NORMALIZE)
-def normalize(x: Array, /, *, axis: Axis = -1) -> Array:
+def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
     """x / √Σ x² along `axis`: an int, a tuple, or None for all.
 
     Zeros give zeros, with derivatives 0. Infinite entries count as equally large.
@@ -113,7 +116,7 @@ COSINE_SIMILARITY = Rowwise(
 
 
 @public(COSINE_SIMILARITY)
-def cosine_similarity(x1: Array, x2: Array, /, *, axis: Axis = -1) -> Array:
+def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) -> ArrayT:
     """Σ x1·x2 / (‖x1‖·‖x2‖) along `axis`. x1 and x2 broadcast first, along `axis` too.
 
     It stays in [-1, 1]. With a vector of zeros it is 0, with derivatives 0.
@@ -176,14 +179,14 @@ RMS_NORM = _affine("rms_norm", "rms", ("weight",), Bounds(value=8, first=10, sec
 
 @public(LAYER_NORM)
 def layer_norm(
-    x: Array,
+    x: Data[ArrayT],
     /,
-    weight: Array | None = None,
-    bias: Array | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
-) -> Array:
+) -> ArrayT:
     """(x - mean) / √(variance + eps) · weight + bias, along `axis`: an int, a tuple, or None.
 
     `weight` and `bias` have the shape of those axes. A common offset costs no precision, and a
@@ -198,8 +201,8 @@ def layer_norm(
 
 @public(RMS_NORM)
 def rms_norm(
-    x: Array, /, weight: Array | None = None, *, axis: Axis = -1, eps: float = 1e-6
-) -> Array:
+    x: Data[ArrayT], /, weight: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-6
+) -> ArrayT:
     """x / √(mean of x² + eps) · weight, along `axis`: an int, a tuple, or None for all.
 
     `weight` has the shape of those axes. Zeros give zeros, even with an `eps` of 0.

@@ -1,7 +1,10 @@
 """Activations that are linear above 0. At the kink, 0 belongs to the negative branch."""
 
+from __future__ import annotations
+
 from functools import partial
 
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, Op
@@ -46,7 +49,7 @@ SELU_BACKWARD = backward(
 
 
 @public(SELU)
-def selu(x: Array, /, *, out: Array | None = None) -> Array:
+def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """1.0507·x where x > 0, and 1.7581·(e^x - 1) elsewhere.
 
     At the kink, the derivative is the negative branch's, 1.7581.
@@ -58,7 +61,7 @@ def selu(x: Array, /, *, out: Array | None = None) -> Array:
 
 
 @public(SELU_BACKWARD)
-def selu_backward(grad: Array, x: Array, /) -> Array:
+def selu_backward(grad: Data[ArrayT], x: ArrayLike, /) -> ArrayT:
     """The gradient of `selu` at its input x, times `grad`.
 
     >>> selu_backward(1.0, np.array([0.0, 3000.0]))
@@ -90,7 +93,7 @@ ELU = smooth(
 
 
 @public(ELU)
-def elu(x: Array, /, *, alpha: float = 1.0, out: Array | None = None) -> Array:
+def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
     """x where x > 0, and alpha·(e^x - 1) elsewhere. The derivative at 0 is alpha.
 
     >>> elu(np.array([-np.inf, -1e-20, 2.0]))
@@ -125,7 +128,7 @@ CELU = smooth(
 
 
 @public(CELU)
-def celu(x: Array, /, *, alpha: float = 1.0, out: Array | None = None) -> Array:
+def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
     """x where x > 0, and alpha·(e^(x/alpha) - 1) elsewhere, for a positive `alpha`.
 
     >>> celu(np.array([-np.inf, -1e-20, 2.0]), alpha=3)
@@ -161,7 +164,9 @@ LEAKY_RELU_BACKWARD = backward(
 
 
 @public(LEAKY_RELU)
-def leaky_relu(x: Array, /, *, negative_slope: float = 0.01, out: Array | None = None) -> Array:
+def leaky_relu(
+    x: Data[ArrayT], /, *, negative_slope: float = 0.01, out: AnyArray | None = None
+) -> ArrayT:
     """x where x > 0, and negative_slope·x elsewhere.
 
     The slope may be any finite number, and is the derivative at 0. With a slope of 0, -inf gives 0.
@@ -173,7 +178,9 @@ def leaky_relu(x: Array, /, *, negative_slope: float = 0.01, out: Array | None =
 
 
 @public(LEAKY_RELU_BACKWARD)
-def leaky_relu_backward(grad: Array, x: Array, /, *, negative_slope: float = 0.01) -> Array:
+def leaky_relu_backward(
+    grad: Data[ArrayT], x: ArrayLike, /, *, negative_slope: float = 0.01
+) -> ArrayT:
     """The gradient of `leaky_relu` at its input x, times `grad`.
 
     >>> leaky_relu_backward(1.0, np.array([0.0, 3.0, np.nan]))

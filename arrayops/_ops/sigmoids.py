@@ -1,7 +1,10 @@
 """The S-shaped functions, and their logarithm and inverse."""
 
+from __future__ import annotations
+
 import math
 
+from arrayops._annotations import AnyArray, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds, Op
@@ -48,7 +51,7 @@ SIGMOID = smooth(
 
 
 @public(SIGMOID)
-def sigmoid(x: Array, /, *, out: Array | None = None) -> Array:
+def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """1 / (1 + e^-x).
 
     Its derivative keeps its precision in both tails: at 20 it is 2.06e-9, not 0.
@@ -75,7 +78,7 @@ LOG_SIGMOID = Op(
 
 
 @public(LOG_SIGMOID)
-def log_sigmoid(x: Array, /, *, out: Array | None = None) -> Array:
+def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """-log(1 + e^-x). Its derivative at 0 is 0.5.
 
     >>> log_sigmoid(np.array([-1000.0, 40.0]))
@@ -117,7 +120,7 @@ LOGIT = smooth(
 
 
 @public(LOGIT)
-def logit(x: Array, /, *, out: Array | None = None) -> Array:
+def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """log(x / (1 - x)), the inverse of `sigmoid`. It keeps its precision near 0.5.
 
     It is -inf at 0, inf at 1, and NaN outside them.
@@ -149,7 +152,7 @@ TANH = smooth(
 
 
 @public(TANH)
-def tanh(x: Array, /, *, out: Array | None = None) -> Array:
+def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     """The hyperbolic tangent, with a derivative that keeps its precision in both tails.
 
     >>> ao.vjp(tanh, np.array([0.0, 20.0]))[1](1.0)

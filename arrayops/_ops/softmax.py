@@ -4,9 +4,12 @@ In a confident row, one probability rounds to 1 and what matters is its distance
 formula here subtracts it from anything: each adds up the other entries.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Axis, Data
 from arrayops._dispatch import dispatch
 from arrayops._families.rowwise import Rowwise
 from arrayops._formula import Math, added
@@ -14,7 +17,7 @@ from arrayops._op import Bounds
 from arrayops._ops.guards import masked, weighted
 from arrayops._public import public
 from arrayops._rules import Products
-from arrayops._types import Array, Axis
+from arrayops._types import Array
 
 
 def below_peak(xp: Math, x: Array, peak: Array) -> Array:
@@ -122,8 +125,13 @@ SOFTMAX: Rowwise = Rowwise(
 
 @public(SOFTMAX)
 def softmax(
-    x: Array, /, axis: Axis = -1, *, where: Array | None = None, out: Array | None = None
-) -> Array:
+    x: Data[ArrayT],
+    /,
+    axis: Axis = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: AnyArray | None = None,
+) -> ArrayT:
     """e^x / Σ e^x along `axis`: an int, a tuple, or None for all.
 
     Entries that are -inf, or False in `where`, get 0 and gradient 0, even if the whole row is so.
@@ -169,8 +177,13 @@ LOG_SOFTMAX = Rowwise(
 
 @public(LOG_SOFTMAX)
 def log_softmax(
-    x: Array, /, axis: Axis = -1, *, where: Array | None = None, out: Array | None = None
-) -> Array:
+    x: Data[ArrayT],
+    /,
+    axis: Axis = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: AnyArray | None = None,
+) -> ArrayT:
     """x - log Σ e^x along `axis`: an int, a tuple, or None for all.
 
     Entries that are -inf, or False in `where`, get -inf, and no gradient passes to or from them.
@@ -227,7 +240,7 @@ SOFTMAX_BACKWARD = Rowwise(
 
 
 @public(SOFTMAX_BACKWARD)
-def softmax_backward(grad: Array, y: Array, /, axis: Axis = -1) -> Array:
+def softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
     """y·(grad - Σ y·grad): the gradient of `softmax`, from its result y.
 
     A 16-bit y has lost digits that `vjp`, which starts from the input, still has. An entry where y
@@ -284,7 +297,7 @@ LOG_SOFTMAX_BACKWARD = Rowwise(
 
 
 @public(LOG_SOFTMAX_BACKWARD)
-def log_softmax_backward(grad: Array, y: Array, /, axis: Axis = -1) -> Array:
+def log_softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
     """grad - e^y·Σ grad: the gradient of `log_softmax`, from its result y.
 
     No gradient passes to or from an entry where y is -inf.

@@ -1,5 +1,8 @@
 """softplus and its inverse."""
 
+from __future__ import annotations
+
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._formula import Math
 from arrayops._op import Bounds
@@ -50,7 +53,7 @@ SOFTPLUS_BACKWARD = backward(
 
 
 @public(SOFTPLUS)
-def softplus(x: Array, /, *, beta: float = 1.0, out: Array | None = None) -> Array:
+def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None) -> ArrayT:
     """log(1 + e^(beta·x)) / beta, for a positive `beta`.
 
     There is no threshold above which it turns into x. It is 0 at -inf and inf at inf.
@@ -62,7 +65,7 @@ def softplus(x: Array, /, *, beta: float = 1.0, out: Array | None = None) -> Arr
 
 
 @public(SOFTPLUS_BACKWARD)
-def softplus_backward(grad: Array, x: Array, /, *, beta: float = 1.0) -> Array:
+def softplus_backward(grad: Data[ArrayT], x: ArrayLike, /, *, beta: float = 1.0) -> ArrayT:
     """grad · sigmoid(beta·x): the gradient of `softplus` at its input x.
 
     >>> softplus_backward(np.array([2.0, 2.0]), np.array([0.0, np.inf]))
@@ -107,7 +110,9 @@ SOFTPLUS_INVERSE = smooth(
 
 
 @public(SOFTPLUS_INVERSE)
-def softplus_inverse(x: Array, /, *, beta: float = 1.0, out: Array | None = None) -> Array:
+def softplus_inverse(
+    x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None
+) -> ArrayT:
     """log(e^(beta·x) - 1) / beta, the inverse of `softplus`. It is -inf at 0 and NaN below.
 
     >>> softplus_inverse(np.array([1e-300, 1000.0]))

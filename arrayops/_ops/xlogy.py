@@ -1,8 +1,11 @@
 """x·log y and x·log(1 + y), in which an x of 0 beats an infinite logarithm."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 
+from arrayops._annotations import AnyArray, ArrayLike, ArrayT, Data
 from arrayops._dispatch import dispatch
 from arrayops._formula import Formula, Math, added
 from arrayops._op import Bounds, Op
@@ -72,7 +75,7 @@ XLOG1PY = _times_log("xlog1py", _log1p, 1.0)
 
 
 @public(XLOGY)
-def xlogy(x: Array, y: Array, /, *, out: Array | None = None) -> Array:
+def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
     """x·log y, which is 0 where x is 0, unless y is NaN.
 
     Where both are 0, so are both derivatives. At any other x of 0, the derivative in x is log y.
@@ -84,7 +87,7 @@ def xlogy(x: Array, y: Array, /, *, out: Array | None = None) -> Array:
 
 
 @public(XLOG1PY)
-def xlog1py(x: Array, y: Array, /, *, out: Array | None = None) -> Array:
+def xlog1py(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
     """x·log(1 + y), with the edges of `xlogy`.
 
     >>> xlog1py(np.array([0.0, 2.0]), np.array([-1.0, 1e-20]))

@@ -1,0 +1,61 @@
+"""The public surface. Programs depend on every line of `public_api.txt`: add, but never change."""
+
+import dataclasses
+import inspect
+import pkgutil
+import pydoc
+import typing
+from pathlib import Path
+
+import pytest
+
+import arrayops as ao
+from arrayops import _hooks, conformance, plugin
+from arrayops._public import OP_OF_FUNCTION
+
+
+def is_public(name):
+    return not name.startswith("_")
+
+
+def without_annotations(function):
+    signature = inspect.signature(function)
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return inspect.Signature(parameters)
+
+
+def describe(name, thing):
+    is_protocol = inspect.isclass(thing) and typing.Protocol in thing.__bases__
+    has_signature = inspect.isfunction(thing) or (inspect.isclass(thing) and not is_protocol)
+    signature = str(without_annotations(thing)) if has_signature else ""
+    yield name + signature
+    if inspect.isclass(thing) and not dataclasses.is_dataclass(thing):
+        for member, value in vars(thing).items():
+            if is_public(member) and inspect.isfunction(value):
+                yield from describe(f"{name}.{member}", value)
+
+
+def surface():
+    for module in (ao, plugin, conformance):
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for name in ("arrayops_adapter", "arrayops_implementation"):
+        yield from describe(f"hook {name}", getattr(_hooks, name))
+
+
+def test_the_names_and_signatures_are_those_that_are_pinned():
+    assert [*surface()] == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+def test_nothing_else_is_public():
+    modules = {each.name for each in pkgutil.iter_modules(ao.__path__) if is_public(each.name)}
+    assert modules == {"conformance", "plugin"}
+    assert set(filter(is_public, vars(ao))) - modules == set(ao.__all__)
+
+
+@pytest.mark.parametrize("op", OP_OF_FUNCTION, ids=lambda op: op.__name__)
+def test_help_shows_the_signature_and_an_example(op):
+    text = pydoc.render_doc(op, renderer=pydoc.plaintext)
+    assert all(f"{name}: " in text for name in op.__code__.co_varnames)
+    assert ">>> " in text
+    assert typing.get_type_hints(op).keys() == {*op.__code__.co_varnames, "return"}
