@@ -15,7 +15,7 @@ from arrayops._public import OP_OF_FUNCTION
 
 
 def is_public(name):
-    return not name.startswith("_")
+    return name[0].isalpha()
 
 
 def without_annotations(function):

@@ -1,4 +1,4 @@
-"""The reference and the inputs of each op. A new op is one entry here."""
+"""The reference and the inputs of each op. A function of one array may need no entry here."""
 
 import inspect
 import math
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import arrayops as ao
+from arrayops._public import OP_OF_FUNCTION
 from arrayops.conformance._inputs.binary import Binary
 from arrayops.conformance._inputs.elementwise import Backward, Elementwise
 from arrayops.conformance._inputs.family import Family
@@ -60,6 +61,12 @@ class Subject:
         return "out" in inspect.signature(self.function).parameters
 
 
+def _of_one_array(function: Callable[..., Any], inputs: Family | None = None) -> Subject:
+    """Its reference has its name."""
+    derivatives = getattr(elementwise, function.__name__)
+    return Subject(function, forward(derivatives), inputs or Elementwise())
+
+
 def _each(name: str, *values: Any) -> tuple[dict[str, Any], ...]:
     return tuple({name: value} for value in values)
 
@@ -75,24 +82,22 @@ _ORDERS = _each("nu", 2.5, math.inf, 1.5, 0.5, 0.01, 1.0, 200.0, 1.7)
 _LOGARITHMS = ("x1", "x2")
 
 _SUBJECTS = [
-    Subject(ao.softplus, forward(elementwise.softplus), Elementwise(_BETAS)),
-    Subject(
-        ao.softplus_inverse, forward(elementwise.softplus_inverse), Elementwise(_BETAS, np.abs)
-    ),
-    Subject(ao.sigmoid, forward(elementwise.sigmoid), Elementwise()),
-    Subject(ao.log_sigmoid, forward(elementwise.log_sigmoid), Elementwise()),
-    Subject(ao.logit, forward(elementwise.logit), _PROBABILITIES),
-    Subject(ao.tanh, forward(elementwise.tanh), Elementwise()),
-    Subject(ao.silu, forward(elementwise.silu), Elementwise()),
-    Subject(ao.gelu, forward(elementwise.gelu), Elementwise(_GELUS, landmarks=(-13, -38))),
-    Subject(ao.mish, forward(elementwise.mish), Elementwise()),
-    Subject(ao.elu, forward(elementwise.elu), Elementwise(({}, {"alpha": -1.7}))),
-    Subject(ao.celu, forward(elementwise.celu), Elementwise(_ALPHAS)),
-    Subject(ao.selu, forward(elementwise.selu), Elementwise()),
-    Subject(ao.leaky_relu, forward(elementwise.leaky_relu), Elementwise(_SLOPES)),
-    Subject(ao.safe_sqrt, forward(elementwise.safe_sqrt), Elementwise()),
-    Subject(ao.log1mexp, forward(elementwise.log1mexp), _NEGATIVES),
-    Subject(ao.log_cosh, forward(elementwise.log_cosh), Elementwise(landmarks=(1,))),
+    _of_one_array(ao.softplus, Elementwise(_BETAS)),
+    _of_one_array(ao.softplus_inverse, Elementwise(_BETAS, np.abs)),
+    _of_one_array(ao.sigmoid),
+    _of_one_array(ao.log_sigmoid),
+    _of_one_array(ao.logit, _PROBABILITIES),
+    _of_one_array(ao.tanh),
+    _of_one_array(ao.silu),
+    _of_one_array(ao.gelu, Elementwise(_GELUS, landmarks=(-13, -38))),
+    _of_one_array(ao.mish),
+    _of_one_array(ao.elu, Elementwise(({}, {"alpha": -1.7}))),
+    _of_one_array(ao.celu, Elementwise(_ALPHAS)),
+    _of_one_array(ao.selu),
+    _of_one_array(ao.leaky_relu, Elementwise(_SLOPES)),
+    _of_one_array(ao.safe_sqrt),
+    _of_one_array(ao.log1mexp, _NEGATIVES),
+    _of_one_array(ao.log_cosh, Elementwise(landmarks=(1,))),
     Subject(ao.logaddexp, binary.logaddexp, Binary(_LOGARITHMS)),
     Subject(ao.logsubexp, binary.logsubexp, Binary(_LOGARITHMS, np.greater)),
     Subject(ao.xlogy, binary.xlogy, Binary(("x", "y"), lambda x, y: y > 0)),
@@ -124,3 +129,6 @@ _SUBJECTS = [
     Subject(ao.log_softmax_backward, rows.log_softmax_backward, RowsBackward(rows.log_softmax)),
 ]
 SUBJECTS = {subject.name: subject for subject in _SUBJECTS}
+SUBJECTS |= {
+    op.name: _of_one_array(f) for f, op in OP_OF_FUNCTION.items() if op.name not in SUBJECTS
+}

@@ -1,6 +1,7 @@
 """The table of edges. Its answers are stated, not computed: many are conventions, not limits."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,4 +22,4 @@ def edges_of(op: str, format: Format) -> Iterator[Edge]:
         }
         return Edge(name, format, arguments | arrays, **answers)
 
-    return _TABLE[op](edge, format)
+    return _TABLE.get(op, partial(elementwise.limits_of_reference, op))(edge, format)

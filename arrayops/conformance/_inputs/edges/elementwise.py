@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import inf, nan
 
+import numpy as np
+
 from arrayops.conformance._formats import Format
 from arrayops.conformance._inputs.edges.edge import LOG2, Edge, MakeEdge, Table
-from arrayops.conformance._reference.elementwise import SELU_ALPHA, SELU_SCALE
+from arrayops.conformance._reference import elementwise as reference
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._reference.oracle import Oracle
 
-SCALE = float(SELU_SCALE)
-DEPTH = SCALE * float(SELU_ALPHA)
+SCALE = float(reference.SELU_SCALE)
+DEPTH = SCALE * float(reference.SELU_ALPHA)
 
 
 def _at_points(*derivatives: list[float]) -> tuple[list[float], ...]:
@@ -53,6 +58,15 @@ def _limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
         yield edge("the tail at 20", {"x": [20]}, gradients={"x": slope})
     if op == "logit":
         yield edge("at 1", {"x": [1, 0.5]}, value=[inf, 0], tangent=[inf, 4], second=[inf, 0])
+
+
+def limits_of_reference(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    """For a function of one array that has no conventions to state."""
+    case = edge("limits", {"x": _POINTS}, direction=np.ones(len(_POINTS)))
+    oracle = Oracle(reference.forward(getattr(reference, op)), case)
+    answers = (*oracle.values, *oracle.gradients(), *oracle.hessian_products("x"))
+    value, first, second = (floats(each.value) for each in answers)
+    yield replace(case, value=value, gradients={"x": first}, tangent=first, second=second)
 
 
 def _table(edge: MakeEdge, names: tuple[str, str], rows: list[list[float]]) -> Iterator[Edge]:
