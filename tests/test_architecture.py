@@ -1,9 +1,12 @@
 """What the page on architecture says of the code."""
 
 import ast
+import configparser
 import graphlib
 import re
 import shutil
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -51,3 +54,14 @@ def test_a_new_elementwise_op_takes_forty_lines_and_conforms(python, tmp_path):
         main()
     """
     assert python(program, PYTHONPATH=tmp_path).endswith("Passed (passed: 15).")
+
+
+def test_the_oldest_environment_pins_each_lower_bound():
+    root = PAGE.parents[1]
+    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"] | {"torch": []}
+    bounds = chain(project["dependencies"], *extras.values())
+    tox = configparser.ConfigParser(interpolation=None)
+    tox.read(root / "tox.ini", "utf-8")
+    pins = [each.removesuffix(".0.*") for each in tox["testenv:oldest"]["deps"].split()]
+    assert {each.replace(">=", "==") for each in bounds} == {*pins} - {"{[shared]torch}"}

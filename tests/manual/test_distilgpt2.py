@@ -1,0 +1,82 @@
+"""The language model example, against torch's own ops. float32 stands for the truth."""
+
+import runpy
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def example():
+    path = Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py"
+    return SimpleNamespace(**runpy.run_path(path))
+
+
+@pytest.fixture(scope="module")
+def inputs(example):
+    batch = example.batch("objects", "pass")
+    assert not batch["attention_mask"].all(), "some tokens must be padding"
+    return batch
+
+
+def steps_in(node, seen):
+    if node is not None and node not in seen:
+        seen.add(node)
+        yield node.op.op.name if hasattr(node, "op") else node.name()
+        for earlier, _ in node.next_functions:
+            yield from steps_in(earlier, seen)
+
+
+def outcome(model, inputs):
+    output = model(**inputs)
+    steps = Counter(steps_in(output.loss.grad_fn, set()))
+    output.loss.backward()
+    return SimpleNamespace(
+        steps=steps,
+        loss=output.loss.item(),
+        probabilities=output.logits.detach()[inputs["attention_mask"] == 1].float().softmax(-1),
+        gradient=torch.cat([each.grad.flatten().float() for each in model.parameters()]),
+    )
+
+
+@pytest.fixture(scope="module")
+def outcomes(example, inputs):
+    models = example.load(torch.float32), example.load(), example.with_arrayops(example.load())
+    return [outcome(model, inputs) for model in models]
+
+
+def test_our_ops_take_the_place_of_all_of_torchs(outcomes):
+    _, theirs, ours = outcomes
+    wanted = {"gelu": 6, "layer_norm": 13, "softmax": 6, "cross_entropy": 1}
+    assert {name: ours.steps[name] for name in wanted} == wanted
+    for word in ("Tanh", "LayerNorm", "Softmax", "NllLoss"):
+        assert any(word in name for name in theirs.steps)
+        assert not any(word in name for name in ours.steps)
+
+
+def test_the_perplexity_is_the_same_to_within_bfloat16s_noise(outcomes):
+    truth, theirs, ours = outcomes
+    ulp = 2**-6  # of a loss from 2 to 4
+    assert 2 < truth.loss < 4
+    assert ours.loss == pytest.approx(theirs.loss, abs=ulp)
+    assert ours.loss == pytest.approx(truth.loss, abs=ulp)
+
+
+@pytest.mark.parametrize("field", ["probabilities", "gradient"])
+def test_we_are_as_near_to_float32_as_torch_is(outcomes, field):
+    truth, theirs, ours = (getattr(each, field) for each in outcomes)
+    print(field, (ours - truth).norm() / truth.norm(), (theirs - truth).norm() / truth.norm())
+    assert (ours - truth).norm() < 1.25 * (theirs - truth).norm()
+
+
+def test_a_training_step_lowers_the_perplexity(example, inputs):
+    model = example.with_arrayops(example.load())
+    before = example.perplexity(model, inputs)
+    example.train(model, inputs)
+    assert all(each.isfinite().all() for each in model.parameters())
+    assert example.perplexity(model, inputs) < 0.8 * before

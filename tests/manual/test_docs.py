@@ -1,0 +1,90 @@
+"""The manual's snippets print what they say, and its tables and links are true."""
+
+import doctest
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import arrayops as ao
+from arrayops._public import OPS
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Those that name a file are edits to the package, which test_architecture.py makes.
+SNIPPET = re.compile(r"^```(?:python|pycon)\n(?!# arrayops/)(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def has_snippets(page):
+    return SNIPPET.search(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", [*filter(has_snippets, PAGES)], ids=lambda page: page.name)
+def test_snippets(page):
+    text, names = page.read_text("utf-8"), {"__name__": page.stem}
+    for snippet in SNIPPET.findall(text):
+        if not snippet.startswith(">>>"):
+            exec(snippet, names)
+            continue
+        test = doctest.DocTestParser().get_doctest(snippet, names, page.name, str(page), 0)
+        assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
+        names = test.globs
+
+
+def test_the_table_of_bounds_is_what_the_ops_declare():
+    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## Allowances")[0]
+    rows = [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| `")]
+    stated = {
+        name: (*(float(cell.split()[0]) for cell in cells), "√d" in cells[0], False)
+        for names, *cells in rows
+        for name in re.findall(r"\w+", names)
+    }
+    assert stated == {name: op.bounds for name, op in OPS.items()}
+
+
+def test_the_signatures_are_those_of_the_ops():
+    text = "".join(
+        (ROOT / "docs" / page).read_text("utf-8") for page in ("ops.md", "derivatives.md")
+    )
+    blocks = " ".join(re.findall(r"^```text\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    stated = dict(re.findall(r"(\w+)(\(.*?\))", " ".join(blocks.replace('"', "'").split())))
+    assert stated.keys() == OPS.keys()
+    for name, parameters in stated.items():
+        written = eval(f"lambda {parameters[1:-1]}: None")
+        wanted = inspect.signature(getattr(ao, name)).parameters.values()
+        assert [*inspect.signature(written).parameters.values()] == [
+            each.replace(annotation=each.empty) for each in wanted
+        ], name
+
+
+def test_the_readmes_table_of_wrong_answers_is_the_scripts():
+    table = runpy.run_path(ROOT / "benchmarks" / "wrong_answers.py")["table"]()
+    assert table in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    script = runpy.run_path(ROOT / "benchmarks" / "accuracy.py")
+    with np.errstate(all="ignore"):
+        worst = script["measure"]("sigmoid", script["FLOAT32"])
+    assert worst[1, "arrayops"] < (OPS["sigmoid"].bounds.first, True)
+    assert min(worst[1, "torch"], worst[1, "JAX"]) > (2**22, True)
+    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(\w+)` \| \*\*", text, re.MULTILINE)
+    assert listed == 2 * [op for op in script["SUBJECTS"] if op in script["TORCH"] | script["JAX"]]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)

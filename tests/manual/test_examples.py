@@ -1,0 +1,123 @@
+"""Each program in docs/examples, against a result that owes nothing to arrayops."""
+
+import runpy
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+import arrayops as ao
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+def example(name, run_name=None):
+    return runpy.run_path(EXAMPLES / f"{name}.py", run_name=run_name)
+
+
+def test_digits_train_as_well_in_bfloat16(implementation):
+    digits = example("digits_bfloat16")
+    full, _ = digits["train"](np.float32)
+    half, backends = digits["train"](digits["bfloat16"])
+    assert full > 0.95
+    assert abs(half - full) <= 0.01
+    assert backends == {implementation}
+
+
+def test_the_iris_process_reaches_scikit_learns_optimum(library, implementation):
+    iris = example("iris_gaussian_process")
+    x, y = iris["load"](library.xp)
+    assert len(np.unique(library.read(x), axis=0)) < len(x)
+    assert ao.explain(ao.matern, x).backend == implementation
+    value, logs = iris["fit"](x, y)
+
+    kernel = kernels.Matern([1, 1, 1], nu=2.5) * kernels.ConstantKernel() + kernels.WhiteKernel()
+    peer = GaussianProcessRegressor(kernel, alpha=0).fit(library.read(x), library.read(y))
+    assert float(value) == pytest.approx(peer.log_marginal_likelihood_value_, abs=1e-3)
+    np.testing.assert_allclose(library.read(logs) * [1, 1, 1, 2, 1], peer.kernel_.theta, atol=0.02)
+
+
+@cache
+def mauna_loa_in_float64():
+    ours = example("mauna_loa")
+    years, ppm = (each.astype(float) for each in ours["load"]()[:2])
+    seasons = 9 * kernels.ExpSineSquared(periodicity_bounds="fixed")
+    kernel = 1 * kernels.Matern(nu=1.5) + seasons + kernels.WhiteKernel(0.1)
+    peer = GaussianProcessRegressor(kernel, alpha=0).fit(years[:, None], ppm)
+    parameters = np.exp(peer.kernel_.theta * [0.5, 1, 0.5, 1, 0.5])
+    return parameters, *peer.predict(ours["GRID"][:, None].astype(float), return_std=True)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax"])
+def test_mauna_loa_in_float32_is_scikit_learns_fit_in_float64(library):
+    found = example("mauna_loa")["run"](library)
+    (parameters, mean, deviation), wanted = found, mauna_loa_in_float64()
+    assert {each.dtype.name for each in found} == {"float32"}
+    np.testing.assert_allclose(parameters, wanted[0], rtol=0.01)
+    np.testing.assert_allclose(mean, wanted[1], rtol=0, atol=0.002)  # ppm; the noise is 0.2
+    np.testing.assert_allclose(deviation, wanted[2], rtol=0.002)
+
+
+def test_mauna_loa_is_plotted(tmp_path, monkeypatch):
+    plot = example("mauna_loa")["plot"]
+    monkeypatch.chdir(tmp_path)
+    plot(*np.random.default_rng(0).random((5, 3)))
+    assert imread("mauna_loa.png").std() > 0
+
+
+def forward_backward(start, moves, evidence):
+    """Rabiner's scaled recursions, in probabilities."""
+    forward, scales, backward = [], [], [np.ones(len(start))]
+    for seen in evidence:
+        joint = (forward[-1] @ moves if forward else start) * seen
+        scales.append(joint.sum())
+        forward.append(joint / scales[-1])
+    for seen, scale in zip(evidence[:0:-1], scales[:0:-1], strict=True):
+        backward.append(moves @ (seen * backward[-1]) / scale)
+    return np.log(scales).sum(), np.array(forward) * backward[::-1]
+
+
+def test_the_gradient_of_a_hidden_markov_model_is_forward_backward(implementation):
+    model = example("hidden_markov_model")
+    _, readings = model["simulate"](1500)
+    log_likelihood, posteriors = model["posteriors"](readings)
+    wanted = forward_backward(model["START"], model["MOVES"], model["READINGS"].T[readings])
+    assert np.exp(wanted[0]) == 0, "the likelihood itself must underflow"
+    assert (wanted[1] == 0).any(), "some states must be impossible"
+    assert log_likelihood == pytest.approx(wanted[0], rel=1e-13)
+    np.testing.assert_allclose(posteriors, wanted[1], rtol=1e-10, atol=0)
+
+
+@cache
+def plan_by_scaling(epsilon):
+    """Sinkhorn's own iteration, with the kernel's rows and columns first scaled into range."""
+    x, y = example("sinkhorn")["clouds"]("float64")
+    cost = np.square(x[:, None] - y).sum(axis=-1)
+    excess = cost - cost.min(axis=1, keepdims=True)
+    plan = np.exp((excess.min(axis=0) - excess) / epsilon)
+    while abs(plan.sum(axis=1) * len(x) - 1).max() > 1e-9:
+        plan /= plan.sum(axis=1, keepdims=True) * len(x)
+        plan /= plan.sum(axis=0) * len(y)
+    return plan, (plan * cost).sum()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_sinkhorn_in_log_space_finds_the_plan(dtype):
+    sinkhorn = example("sinkhorn")
+    plan, cost = sinkhorn["transport"](*sinkhorn["clouds"](dtype))
+    wanted, wanted_cost = plan_by_scaling(1e-3)
+    assert plan.dtype == dtype
+    assert abs(plan - wanted).sum() < 1e-3
+    assert cost == pytest.approx(wanted_cost, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("hidden_markov_model", "of the hidden states found"), ("sinkhorn", "float32: cost 0.51")],
+)
+def test_it_runs_as_a_program(name, line, capsys):
+    example(name, "__main__")
+    assert line in capsys.readouterr().out
