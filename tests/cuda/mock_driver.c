@@ -43,5 +43,6 @@ int cuGetProcAddress_v2(const char* name, void** address, int version, uint64_t 
   OFFER(cuInit) OFFER(cuDeviceGet) OFFER(cuDeviceGetAttribute) OFFER(cuDevicePrimaryCtxRetain)
   OFFER(cuCtxPushCurrent) OFFER(cuCtxPopCurrent) OFFER(cuModuleLoadData) OFFER(cuModuleGetFunction)
   OFFER(cuLaunchKernel)
+  if (!strcmp(name, "cuGetProcAddress")) *address = cuGetProcAddress_v2;  // older bindings ask
   return 0;
 }

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def example():
     path = Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py"
-    return SimpleNamespace(**runpy.run_path(path))
+    return SimpleNamespace(**runpy.run_path(str(path)))
 
 
 @pytest.fixture(scope="module")
