@@ -3,6 +3,7 @@
 What is installed is the checkout's last commit.
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -52,3 +53,9 @@ def test_it_runs_an_example_and_the_command(way, clone, tmp_path):
     info = run(programs / "arrayops", "info", cwd=tmp_path)
     assert "failed to load" not in info
     assert "it needs Numba, from the extra `fast`" in info
+
+
+def test_the_readmes_first_command(clone):
+    command = re.search(r"^```sh\n(.*)", (clone / "README.md").read_text("utf-8"), re.M)[1]
+    printed = run("sh", "-c", command, cwd=clone)
+    assert re.search(r"^bfloat16: 9\d\.\d% right, on fused-cpu$", printed, re.M)

@@ -70,7 +70,6 @@ def test_the_perplexity_is_the_same_to_within_bfloat16s_noise(outcomes):
 @pytest.mark.parametrize("field", ["probabilities", "gradient"])
 def test_we_are_as_near_to_float32_as_torch_is(outcomes, field):
     truth, theirs, ours = (getattr(each, field) for each in outcomes)
-    print(field, (ours - truth).norm() / truth.norm(), (theirs - truth).norm() / truth.norm())
     assert (ours - truth).norm() < 1.25 * (theirs - truth).norm()
 
 

@@ -4,6 +4,9 @@ import doctest
 import inspect
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +14,10 @@ import pytest
 
 import arrayops as ao
 from arrayops._public import OPS
+from arrayops.conformance._stranger import Stranger
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Those that name a file are edits to the package, which test_architecture.py makes.
 SNIPPET = re.compile(r"^```(?:python|pycon)\n(?!# arrayops/)(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -34,8 +38,40 @@ def test_snippets(page):
         names = test.globs
 
 
+def shell_lines():
+    text = "\n".join(page.read_text("utf-8") for page in PAGES)
+    return "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)).splitlines()
+
+
+@pytest.mark.parametrize("line", [x for x in shell_lines() if x.startswith(("arrayops", "pytest"))])
+def test_commands_run_a_part_of_their_work(line, tmp_path):
+    part = ["--dtype", "float32"] + ["--check", "edges"] * ("--check" not in line)
+    part += ["--op", "tanh"] * (not re.search("--op|--as", line))
+    command = [sys.executable, "-m", *shlex.split(line, comments=True), *part]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # The manual checks torch's sigmoid, whose gradient is 0 at 20.
+    assert done.returncode == line.startswith("arrayops check"), done.stdout + done.stderr
+    assert "passed" in done.stdout or "the tail at 20" in done.stdout
+
+
+def test_the_scripts_that_commands_name_exist():
+    scripts = re.findall(r"python (\S+\.py)", "\n".join(shell_lines()))
+    assert scripts
+    assert [each for each in scripts if not (ROOT / each).exists()] == []
+
+
+def test_jaxs_counterparts_agree_on_ordinary_input():
+    x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 5)).astype(np.float32)
+    for name, counterpart in runpy.run_path(ROOT / "benchmarks" / "counterparts.py")["JAX"].items():
+        op = getattr(ao, name)
+        data = {"logit": [x], "log1mexp": [-x]}.get(name, [4 * x - 2, y][: len(OPS[name].data)])
+        got = Stranger(counterpart, op)(*data)
+        np.testing.assert_allclose(got, op(*data), rtol=1e-5, atol=1e-5, err_msg=name)
+
+
 def test_the_table_of_bounds_is_what_the_ops_declare():
-    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## Allowances")[0]
+    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    text = text[text.index("## Bounds") : text.index("## Allowances")]
     rows = [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| `")]
     stated = {
         name: (*(float(cell.split()[0]) for cell in cells), "√d" in cells[0], False)
