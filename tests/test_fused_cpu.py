@@ -348,6 +348,8 @@ def test_elementary_functions_over_the_whole_range(dtype, rng):
             assert ulps < 2.5
 
 
+# mpmath 1.4 asks for `asc=`, which 1.3 lacks, and torch's SymPy pins 1.3.
+@pytest.mark.filterwarnings("ignore:Descending:DeprecationWarning")
 def test_the_coefficients_are_what_their_script_prints(capsys):
     pytest.importorskip("mpmath")
     runpy.run_path(Path(__file__).parents[1] / "tools" / "fit_coefficients.py")
