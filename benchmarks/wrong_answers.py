@@ -48,13 +48,7 @@ ROWS = [
         jnp.linalg.vector_norm,
         scipy.linalg.norm,
     ),
-    Row(
-        "layer_norm",
-        [10000, 10001],
-        -0.5 / mpmath.sqrt(0.25 + 1e-5),
-        lambda x: functional.layer_norm(x, x.shape),
-        jax.nn.standardize,
-    ),
+    Row("gelu", [-6], -6 * mpmath.ncdf(-6), functional.gelu, lambda x: jax.nn.gelu(x, False)),
     Row(
         "sigmoid", [20], mpmath.diff(mpmath.sigmoid, 20), torch.sigmoid, jax.nn.sigmoid, None, True
     ),

@@ -1,6 +1,5 @@
 """What the page on architecture says of the code."""
 
-import ast
 import configparser
 import graphlib
 import re
@@ -17,23 +16,13 @@ PACKAGE = Path(ao.__file__).parent
 PAGE = Path(__file__).parents[1] / "docs" / "architecture.md"
 
 
-def imports_that_run(node):
-    if isinstance(node, ast.ImportFrom):
-        yield node.module
-    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports_that_run(child)
-
-
 def test_imports_go_one_way():
-    graph = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): {
-            *imports_that_run(ast.parse(path.read_text("utf-8")))
-        }
-        for path in PACKAGE.rglob("*.py")
-    }
+    imports = pytest.importorskip("grimp").build_graph(
+        "arrayops", exclude_type_checking_imports=True, cache_dir=None
+    )
+    graph = {name: imports.find_modules_directly_imported_by(name) for name in imports.modules}
     order = [*graphlib.TopologicalSorter(graph).static_order()]  # which refuses a cycle
-    way = ["_ops.softmax", "_dispatch", "_call", "_op", "_site", "_formula"]
+    way = ["_ops.softmax", "_dispatch", "_portable", "_call", "_op", "_site", "_formula"]
     places = [order.index(f"arrayops.{name}") for name in way]
     assert places == sorted(places, reverse=True)
 
@@ -44,16 +33,22 @@ def test_a_new_elementwise_op_takes_forty_lines_and_conforms(python, tmp_path):
     edits = re.findall(r"^```python\n# (\S+)\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S)
     assert sum(len(source.splitlines()) for _, source in edits) <= 40
     shutil.copytree(PACKAGE, tmp_path / "arrayops")
-    for path, source in edits:
-        with (tmp_path / path).open("a", encoding="utf-8") as file:
-            file.write(source)
-    program = """
-        from arrayops.__main__ import main, sys
-        sys.argv[1:] = "conform --op softsign --dtype float32".split()
-        sys.argv += ["--backend", "numpy:fused-cpu", "--backend", "torch:portable"]
-        main()
-    """
-    assert python(program, PYTHONPATH=tmp_path).endswith("Passed (passed: 15).")
+
+    def conform(edits, options):
+        for path, source in edits:
+            with (tmp_path / path).open("a", encoding="utf-8") as file:
+                file.write(source)
+        program = f"""
+            from arrayops.__main__ import main, sys
+            sys.argv[1:] = "conform --dtype float32 {options}".split()
+            main()
+        """
+        return python(program, PYTHONPATH=tmp_path)
+
+    # Until it has its reference, the other ops can still be checked.
+    assert "Passed" in conform(edits[:-1], "--op tanh --check edges --backend numpy:portable")
+    both = "--backend numpy:fused-cpu --backend torch:portable"
+    assert conform(edits[-1:], f"--op softsign {both}").endswith("Passed (passed: 15).")
 
 
 def test_the_oldest_environment_pins_each_lower_bound():

@@ -130,5 +130,7 @@ _SUBJECTS = [
 ]
 SUBJECTS = {subject.name: subject for subject in _SUBJECTS}
 SUBJECTS |= {
-    op.name: _of_one_array(f) for f, op in OP_OF_FUNCTION.items() if op.name not in SUBJECTS
+    op.name: _of_one_array(function)
+    for function, op in OP_OF_FUNCTION.items()
+    if op.name not in SUBJECTS and hasattr(elementwise, op.name)
 }

@@ -1,14 +1,15 @@
 """A Gaussian process on the Mauna Loa CO₂ record, in float32, on NumPy, torch and JAX.
 
 The years go in as they are. Their squares are 4 million, which float32 rounds to a quarter, so a
-kernel that expands |x - y|² cannot tell one month from the next. It writes mauna_loa.png.
+kernel that expands |x - y|² cannot tell one month from the next. Its arguments name the
+libraries, as in `mauna_loa.py numpy torch jax`, and it writes mauna_loa.png.
 
 The data are Keeling and Whorf's (2004), in the public domain, as statsmodels ships them.
 """
 
 import math
+import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -99,7 +100,7 @@ def run(library):
 
 
 if __name__ == "__main__":
-    for library in filter(find_spec, ("numpy", "torch", "jax")):
+    for library in sys.argv[1:] or ["numpy"]:
         parameters, mean, deviation = run(library)
         print(f"{library}:", *map("{} {:.3f}".format, START, parameters), sep="  ")
     years, ppm, trend = load()

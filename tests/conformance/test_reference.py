@@ -19,8 +19,9 @@ from arrayops._op import Bounds
 from arrayops._public import OPS
 from arrayops.conformance import _reference
 from arrayops.conformance._case import Case, seeded
-from arrayops.conformance._catalogue import SUBJECTS
+from arrayops.conformance._catalogue import _SUBJECTS, SUBJECTS
 from arrayops.conformance._formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from arrayops.conformance._inputs import edges
 from arrayops.conformance._judge import ulps
 from arrayops.conformance._reference import elementwise, scans
 from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic, Multiprecision, floats
@@ -544,6 +545,10 @@ def test_the_reference_imports_nothing_from_the_ops():
 def test_every_public_op_has_a_subject():
     assert SUBJECTS.keys() == OPS.keys()
     assert all(subject.function is getattr(ao, name) for name, subject in SUBJECTS.items())
+
+
+def test_every_catalogued_op_has_a_definition_and_edges_that_owe_nothing_to_its_reference():
+    assert {subject.name for subject in _SUBJECTS} <= TEXTBOOK.keys() & edges._TABLE.keys()
 
 
 # The loosest bounds that the library promises. An op may declare tighter ones.

@@ -10,11 +10,12 @@ import torch
 
 pytestmark = pytest.mark.slow
 
+PROGRAM = Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py"
+
 
 @pytest.fixture(scope="module")
 def example():
-    path = Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py"
-    return SimpleNamespace(**runpy.run_path(str(path)))
+    return SimpleNamespace(**runpy.run_path(PROGRAM))
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +80,10 @@ def test_a_training_step_lowers_the_perplexity(example, inputs):
     example.train(model, inputs)
     assert all(each.isfinite().all() for each in model.parameters())
     assert example.perplexity(model, inputs) < 0.8 * before
+
+
+def test_it_runs_as_a_program(capsys):
+    runpy.run_path(PROGRAM, run_name="__main__")
+    *before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert before == pytest.approx(3 * before[:1], rel=0.02)
+    assert after < min(before)

@@ -81,6 +81,16 @@ def test_the_table_of_bounds_is_what_the_ops_declare():
     assert stated == {name: op.bounds for name, op in OPS.items()}
 
 
+def test_the_dense_run_has_every_op_and_is_within_the_bounds():
+    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## The dense run")[2]
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
+    assert rows.keys() == OPS.keys()
+    for name, row in rows.items():
+        bounds = OPS[name].bounds
+        errors = np.array(re.findall(r"[\d.]+", row), float)
+        assert np.all(errors <= [*bounds[:3], *bounds[:3], *4 * [bounds.half]]), name
+
+
 def test_the_signatures_are_those_of_the_ops():
     text = "".join(
         (ROOT / "docs" / page).read_text("utf-8") for page in ("ops.md", "derivatives.md")
@@ -106,8 +116,10 @@ def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatc
     script = runpy.run_path(ROOT / "benchmarks" / "accuracy.py")
     with np.errstate(all="ignore"):
         worst = script["measure"]("sigmoid", script["FLOAT32"])
-    assert worst[1, "arrayops"] < (OPS["sigmoid"].bounds.first, True)
-    assert min(worst[1, "torch"], worst[1, "JAX"]) > (2**22, True)
+    error, has_nan = worst[1, "arrayops"]
+    assert error < OPS["sigmoid"].bounds.first
+    assert not has_nan
+    assert min(worst[1, "torch"][0], worst[1, "JAX"][0]) > 2**22
     text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
     listed = re.findall(r"^\| `(\w+)` \| \*\*", text, re.MULTILINE)
     assert listed == 2 * [op for op in script["SUBJECTS"] if op in script["TORCH"] | script["JAX"]]

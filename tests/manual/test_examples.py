@@ -61,11 +61,12 @@ def test_mauna_loa_in_float32_is_scikit_learns_fit_in_float64(library):
     np.testing.assert_allclose(deviation, wanted[2], rtol=0.002)
 
 
-def test_mauna_loa_is_plotted(tmp_path, monkeypatch):
-    plot = example("mauna_loa")["plot"]
+def test_mauna_loa_draws_the_manuals_plot(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    plot(*np.random.default_rng(0).random((5, 3)))
-    assert imread("mauna_loa.png").std() > 0
+    monkeypatch.setattr("sys.argv", ["mauna_loa.py", "numpy"])
+    example("mauna_loa", "__main__")
+    drawn, published = imread("mauna_loa.png"), imread(EXAMPLES / "mauna_loa.png")
+    assert abs(drawn - published).mean() < 0.2 * (1 - published).mean()  # a fifth of its ink
 
 
 def forward_backward(start, moves, evidence):

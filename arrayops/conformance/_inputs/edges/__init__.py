@@ -1,4 +1,7 @@
-"""The table of edges. Its answers are stated, not computed: many are conventions, not limits."""
+"""The table of edges. Its answers are stated, not computed: many are conventions, not limits.
+
+A function of one array that has no entry is held to its reference's limits.
+"""
 
 from collections.abc import Iterator
 from functools import partial
