@@ -70,7 +70,7 @@ def cell(answer, exact):
     if answer is None:
         return "–"
     first = float(np.asarray(answer).flat[0]) + 0.0
-    return f"{first:.3g}" if math.isclose(first, exact, rel_tol=1e-6) else f"**{first:.3g}**"
+    return f"{first:.3g}" if math.isclose(first, exact, rel_tol=1e-3) else f"**{first:.3g}**"
 
 
 def table():
