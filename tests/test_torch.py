@@ -196,7 +196,7 @@ def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
         return ao.matern(x, length_scale=scale).square().sum()
 
     def check(compiled, function):
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             got = compiled(*args)
         assert_close(got, function(*args))
         return any(event.name == "arrayops::opaque" for event in profile.events())
