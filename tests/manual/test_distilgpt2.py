@@ -10,7 +10,7 @@ import torch
 
 pytestmark = pytest.mark.slow
 
-PROGRAM = Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py"
+PROGRAM = str(Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py")
 
 
 @pytest.fixture(scope="module")
