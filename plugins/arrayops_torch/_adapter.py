@@ -106,7 +106,7 @@ class TorchAdapter(Adapter):
         arrays: Sequence[Tensor],
         results: Sequence[tuple[tuple[int, ...], str]],
     ) -> Sequence[Tensor]:
-        if not torch.compiler.is_compiling() or _needs_formula():
+        if not _internals.is_compiling() or _needs_formula():
             return function(*arrays)
 
         def call(*tensors: Tensor) -> Sequence[Tensor]:

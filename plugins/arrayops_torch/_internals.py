@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _functorch
+from torch._guards import CompileContext
 from torch.autograd import forward_ad
 
 
@@ -32,6 +33,11 @@ def vmap_size() -> int:
         for layer in _functorch.get_interpreter_stack() or ()
         if layer.key() == _functorch.TransformType.Vmap
     )
+
+
+def is_compiling() -> bool:
+    """Whether this thread is inside torch.compile. In 2.10 the public name leaves out autograd."""
+    return CompileContext.try_get() is not None
 
 
 def is_making_graph() -> bool:
