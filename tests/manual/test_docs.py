@@ -111,6 +111,13 @@ def test_the_readmes_table_of_wrong_answers_is_the_scripts():
     assert table in (ROOT / "README.md").read_text("utf-8")
 
 
+def test_the_accuracy_script_starts_as_a_command():
+    command = [sys.executable, "benchmarks/accuracy.py", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "--op" in done.stdout
+
+
 def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     script = runpy.run_path(ROOT / "benchmarks" / "accuracy.py")
