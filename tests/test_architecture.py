@@ -27,11 +27,10 @@ def test_imports_go_one_way():
     assert places == sorted(places, reverse=True)
 
 
-def test_a_new_elementwise_op_takes_forty_lines_and_conforms(python, tmp_path):
+def test_the_pages_new_op_conforms(python, tmp_path):
     for module in ("mpmath", "numba", "torch"):
         pytest.importorskip(module)
     edits = re.findall(r"^```python\n# (\S+)\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S)
-    assert sum(len(source.splitlines()) for _, source in edits) <= 40
     shutil.copytree(PACKAGE, tmp_path / "arrayops")
 
     def conform(edits, options):

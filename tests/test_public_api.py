@@ -1,12 +1,14 @@
 """The public surface. Programs depend on every line of `public_api.txt`: add, but never change."""
 
 import dataclasses
+import doctest
 import inspect
 import pkgutil
 import pydoc
 import typing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import arrayops as ao
@@ -59,3 +61,12 @@ def test_help_shows_the_signature_and_an_example(op):
     assert all(f"{name}: " in text for name in op.__code__.co_varnames)
     assert ">>> " in text
     assert typing.get_type_hints(op).keys() == {*op.__code__.co_varnames, "return"}
+
+
+@pytest.mark.parametrize("function", [*OP_OF_FUNCTION, ao.vjp, ao.jvp, ao.explain])
+def test_a_docstrings_examples_print_what_they_say(function):
+    name = function.__name__
+    names = {"np": np, "ao": ao, name: function}
+    test = doctest.DocTestParser().get_doctest(function.__doc__, names, name, None, None)
+    outcome = doctest.DocTestRunner().run(test)
+    assert (outcome.failed, outcome.attempted > 0) == (0, True)

@@ -1,4 +1,4 @@
-"""A repeated call skips its checks and replays its kernels, and nobody can tell."""
+"""A call gives the same result whatever calls came before it."""
 
 import gc
 import tracemalloc
@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops import _repeats
-from arrayops._call import Call
 
 pytest.importorskip("numba")
+
+
+def with_gradient(op, x, grad, **options):
+    value, pullback = ao.vjp(op, x, **options)
+    return value, *pullback(grad)
+
 
 CALLS = {
     "elementwise": lambda x, y: ao.softplus(x, beta=2.0),
@@ -22,23 +26,24 @@ CALLS = {
     "two results": lambda x, y: ao.logsumexp(x, 1, b=y, return_sign=True),
     "several kernels": lambda x, y: ao.binary_cross_entropy_with_logits(x, y),
     "staged points": lambda x, y: ao.cdist(x, y),
-}
-COPYING_CALLS = {
     "axes that do not merge": lambda x, y: ao.logsumexp(x[:, ::2]),
+    "a list": lambda x, y: ao.rbf(x, y, length_scale=[1, 2, 3, 4, float(abs(y[0, 0]))]),
+    "out": lambda x, y: ao.sigmoid(x, out=y * 0),
+    "vjp": lambda x, y: with_gradient(ao.softmax, x, y, axis=0),
+    "vjp in a number": lambda x, y: with_gradient(ao.rbf, x, 1.0, wrt=("x", "amplitude")),
 }
 
 
-@pytest.fixture(autouse=True)
-def _forget():
-    _repeats.repeats.clear()
+class Declining:
+    @ao.hookimpl
+    def arrayops_implementation(self, request):
+        return None
 
 
-@pytest.fixture
-def asked(monkeypatch):
-    """Has an item for each time that backends were asked."""
-    asked, ask = [], Call._ask
-    monkeypatch.setattr(Call, "_ask", lambda *args: asked.append(1) or ask(*args))
-    return asked
+def forget_earlier_calls():
+    """The choice of backend is made afresh whenever one comes or goes."""
+    ao.register_backend(Declining(), name="declining")
+    ao.unregister_backend("declining")
 
 
 def everything_about(library, outcome):
@@ -48,25 +53,22 @@ def everything_about(library, outcome):
     ]
 
 
-@pytest.mark.parametrize("name", CALLS | COPYING_CALLS)
-def test_a_repeat_gives_what_a_first_call_does(name, library, asked, rng):
-    call = (CALLS | COPYING_CALLS)[name]
+@pytest.mark.parametrize("name", CALLS)
+def test_a_repeat_gives_what_a_first_call_does(name, library, rng):
     inputs = [[*map(library.array, each)] for each in rng.standard_normal((4, 2, 6, 5))]
-    repeated = [call(*each) for each in inputs]
-    assert len(asked) == (2 if name in CALLS else 4)
+    repeated = [CALLS[name](*each) for each in inputs]
     for each, got in zip(inputs, repeated, strict=True):
-        _repeats.repeats.clear()
-        assert everything_about(library, got) == everything_about(library, call(*each))
+        forget_earlier_calls()
+        assert everything_about(library, got) == everything_about(library, CALLS[name](*each))
 
 
-def test_a_backward_pass_follows_each_cotangents_layout(asked):
+def test_a_backward_pass_follows_each_cotangents_layout():
     torch = pytest.importorskip("torch")
     x, square = torch.randn(2, 5, 5, generator=torch.Generator().manual_seed(0)).double()
     x.requires_grad_()
     for grad in [square, square.T, square[0].expand(5, 5)] * 3:
         got, wanted = (torch.autograd.grad(f(x, -1), x, grad) for f in (ao.softmax, torch.softmax))
         torch.testing.assert_close(got, wanted)
-    assert len(asked) == 6  # both passes at first, then the value and each layout once
 
 
 def test_one_array_given_twice_is_not_taken_for_the_rule():
@@ -94,7 +96,7 @@ def test_labels_are_checked_every_time():
         ao.cross_entropy(np.zeros((1, 2)), np.array([2]))
 
 
-def test_new_labels_and_weights_reach_a_repeat(library, asked):
+def test_new_labels_and_weights_reach_a_repeat(library):
     logits = library.array(np.log([[0.5, 0.25, 0.25]] * 2))
     for first, second, weight in [(0, 0, 1), (0, 0, 2), (1, 0, 3), (2, -1, 4), (0, 1, 5)]:
         options = {"weight": library.array([weight] * 3, "float64"), "ignore_index": -1}
@@ -102,7 +104,6 @@ def test_new_labels_and_weights_reach_a_repeat(library, asked):
         loss = ao.cross_entropy(logits, labels, reduction="sum", **options)
         bits = sum({0: 1, -1: 0}.get(label, 2) for label in (first, second))
         assert float(loss) == pytest.approx(weight * bits * np.log(2))
-    assert len(asked) == 2
 
 
 def test_the_default_dtype_is_not_remembered():
@@ -145,11 +146,6 @@ def test_a_backend_that_goes_by_the_values_is_asked_every_time():
 
 
 def test_an_unregistered_backend_is_let_go():
-    class Declining:
-        @ao.hookimpl
-        def arrayops_implementation(self, request):
-            return None
-
     plugin = Declining()
     ao.register_backend(plugin, name="declining")
     ao.tanh(np.zeros(2))
@@ -159,13 +155,15 @@ def test_an_unregistered_backend_is_let_go():
     assert plugin() is None
 
 
-def test_what_is_remembered_is_bounded(monkeypatch):
-    monkeypatch.setattr(_repeats, "_MOST_REMEMBERED", 20)
+def test_what_is_kept_of_earlier_calls_is_bounded():
     x = np.zeros(2)
     ao.softplus(x)
     tracemalloc.start()
-    for beta in range(1, 1000):
-        ao.softplus(x, beta=beta), ao.softplus(x, beta=beta)
-    held, _ = tracemalloc.get_traced_memory()
+    peaks = []
+    for start in (1, 2001):
+        tracemalloc.reset_peak()
+        for beta in range(start, start + 2000):
+            ao.softplus(x, beta=beta)
+        peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
-    assert held < 400_000
+    assert peaks[1] < 1.2 * peaks[0]

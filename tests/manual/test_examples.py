@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.image import imread
+from matplotlib.figure import Figure
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import arrayops as ao
@@ -61,12 +61,15 @@ def test_mauna_loa_in_float32_is_scikit_learns_fit_in_float64(library):
     np.testing.assert_allclose(deviation, wanted[2], rtol=0.002)
 
 
-def test_mauna_loa_draws_the_manuals_plot(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_mauna_loa_plots_a_fit_that_follows_the_measurements(monkeypatch):
+    saved = {}
+    monkeypatch.setattr(Figure, "savefig", lambda figure, name: saved.update({name: figure}))
     monkeypatch.setattr("sys.argv", ["mauna_loa.py", "numpy"])
     example("mauna_loa", "__main__")
-    drawn, published = imread("mauna_loa.png"), imread(EXAMPLES / "mauna_loa.png")
-    assert abs(drawn - published).mean() < 0.2 * (1 - published).mean()  # a fifth of its ink
+    fit, measured = saved["mauna_loa.png"].axes[0].lines
+    years, ppm = measured.get_data()
+    assert 310 < ppm.min() < ppm.max() < 380
+    assert np.median(abs(np.interp(years, *fit.get_data()) - ppm)) < 0.3  # the noise is 0.2 ppm
 
 
 def forward_backward(start, moves, evidence):
