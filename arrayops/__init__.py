@@ -5,26 +5,44 @@ computed in float32 and rounded once. torch's and JAX's autodiff get each op's a
 and `vjp` and `jvp` give them on every library. `explain` says which implementation runs.
 """
 
-from arrayops._derivatives import jvp, vjp
-from arrayops._explain import explain
-from arrayops._hooks import Decline, hookimpl
-from arrayops._ops.crossentropy import binary_cross_entropy_with_logits, cross_entropy
-from arrayops._ops.distances import cdist, safe_sqrt
-from arrayops._ops.entropy import entropy_with_logits, kl_div_with_logits
-from arrayops._ops.gated import gelu, mish, silu
-from arrayops._ops.kernels import matern, rbf
-from arrayops._ops.logcumsumexp import logcumsumexp
-from arrayops._ops.logmatmulexp import logmatmulexp
-from arrayops._ops.logmeanexp import logmeanexp
-from arrayops._ops.logspace import log1mexp, log_cosh, logaddexp, logsubexp
-from arrayops._ops.logsumexp import logsumexp
-from arrayops._ops.norms import cosine_similarity, layer_norm, normalize, rms_norm, vector_norm
-from arrayops._ops.rectifiers import celu, elu, leaky_relu, leaky_relu_backward, selu, selu_backward
-from arrayops._ops.sigmoids import log_sigmoid, logit, sigmoid, tanh
-from arrayops._ops.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
-from arrayops._ops.softplus import softplus, softplus_backward, softplus_inverse
-from arrayops._ops.xlogy import xlog1py, xlogy
-from arrayops._registry import backends, register_backend, unregister_backend, use
+from arrayops._backends.hooks import Decline, hookimpl
+from arrayops._backends.registry import backends, register_backend, unregister_backend, use
+from arrayops._ops.activations.gated import gelu, mish, silu
+from arrayops._ops.activations.rectifiers import (
+    celu,
+    elu,
+    leaky_relu,
+    leaky_relu_backward,
+    selu,
+    selu_backward,
+)
+from arrayops._ops.activations.sigmoids import log_sigmoid, logit, sigmoid, tanh
+from arrayops._ops.activations.softplus import softplus, softplus_backward, softplus_inverse
+from arrayops._ops.logspace.arithmetic import log1mexp, log_cosh, logaddexp, logsubexp
+from arrayops._ops.logspace.logcumsumexp import logcumsumexp
+from arrayops._ops.logspace.logmatmulexp import logmatmulexp
+from arrayops._ops.logspace.logmeanexp import logmeanexp
+from arrayops._ops.logspace.logsumexp import logsumexp
+from arrayops._ops.logspace.softmax import (
+    log_softmax,
+    log_softmax_backward,
+    softmax,
+    softmax_backward,
+)
+from arrayops._ops.logspace.xlogy import xlog1py, xlogy
+from arrayops._ops.losses.cross_entropy import binary_cross_entropy_with_logits, cross_entropy
+from arrayops._ops.losses.entropy import entropy_with_logits, kl_div_with_logits
+from arrayops._ops.norms.norms import (
+    cosine_similarity,
+    layer_norm,
+    normalize,
+    rms_norm,
+    vector_norm,
+)
+from arrayops._ops.pairwise.distances import cdist, safe_sqrt
+from arrayops._ops.pairwise.kernels import matern, rbf
+from arrayops._runtime.derivatives import jvp, vjp
+from arrayops._runtime.explain import explain
 
 __all__ = [
     "Decline",

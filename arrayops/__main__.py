@@ -5,7 +5,7 @@ import io
 import sys
 from pathlib import Path
 
-from arrayops._info import info
+from arrayops._backends.info import info
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -4,14 +4,14 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from arrayops._adapter import cast, reshape
-from arrayops._formula import Engine, Formula, Job, Math, Numbers, Result
-from arrayops._hooks import Decline
-from arrayops._registry import adapter_for
-from arrayops._types import WORKING_DTYPE, Arguments, Array, Shape
+from arrayops._backends.adapter import cast, reshape
+from arrayops._backends.hooks import Decline
+from arrayops._backends.registry import adapter_for
+from arrayops._base.dtypes import WORKING_DTYPE, Arguments, Array, Shape
+from arrayops._formula.primitives import Engine, Formula, Job, Math, Numbers, Result
 
 if TYPE_CHECKING:
-    from arrayops._op import Op
+    from arrayops._definition.op import Op
 
 
 class Declined(Exception):

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from arrayops._adapter import Adapter
-from arrayops._types import Array
+from arrayops._backends.adapter import Adapter
+from arrayops._base.dtypes import Array
 
 
 class Step(NamedTuple):

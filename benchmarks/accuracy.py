@@ -16,17 +16,17 @@ from counterparts import JAX, TORCH
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from arrayops._op import Op
-from arrayops._public import OPS
-from arrayops.conformance._case import Case
-from arrayops.conformance._catalogue import SUBJECTS
-from arrayops.conformance._formats import FLOAT32, FLOAT64, FORMATS
-from arrayops.conformance._judge import ulps
-from arrayops.conformance._plan import Target, Task
+from arrayops._definition.op import Op
+from arrayops._definition.public import OPS
+from arrayops.conformance._cases.case import Case
+from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST
+from arrayops.conformance._cases.oracle import Oracle
+from arrayops.conformance._cases.user_function import Unsupported
+from arrayops.conformance._checks.trial import Trial
+from arrayops.conformance._checks.ulps import ulps
 from arrayops.conformance._reference.arithmetic import floats
-from arrayops.conformance._reference.oracle import Oracle
-from arrayops.conformance._stranger import Unsupported
-from arrayops.conformance._trial import Trial
+from arrayops.conformance._reference.formats import FLOAT32, FLOAT64, FORMATS
+from arrayops.conformance._run.tasks import Target, Task
 
 DOCS = Path(__file__).parents[1] / "docs"
 COUNTERPARTS = {"arrayops": None, "torch": TORCH, "JAX": JAX}
@@ -45,7 +45,7 @@ def cases(op, format):
         is_odd = ~np.isfinite(x) | ((x == 0) & (type(OPS[op]) is Op))
         return np.where(is_odd, np.ones_like(x), x)
 
-    family = SUBJECTS[op].inputs
+    family = OPS_UNDER_TEST[op].inputs
     every_value = family.exhaustive_cases(format) if format.is_half else ()
     for case in (*family.hard_cases(format, False), *every_value):
         if not case.has_subnormal_steps:
@@ -57,7 +57,7 @@ def errors(op, case, oracle, name, target):
     """For the value and then each gradient: its order, and the error of each entry."""
     peers = COUNTERPARTS[name]
     task = Task(target, "", op, case.format.name, function=peers and peers[op])
-    trial = Trial(task.library, task.subject, case, is_strict=False)
+    trial = Trial(task.library, task.op_under_test, case, is_strict=False)
     with target.preferred(), task.library.set_up_for(case):
         call = trial.call()
         found = [(0, call.results()[0], oracle.values[0])]
@@ -78,7 +78,7 @@ def measure(op, format):
     """By order and contender: the worst finite error, and whether any result was a false NaN."""
     worst = defaultdict(lambda: (0.0, False))
     for case in cases(op, format):
-        oracle = Oracle(SUBJECTS[op].formula, case)
+        oracle = Oracle(OPS_UNDER_TEST[op].formula, case)
         for name, peers in COUNTERPARTS.items():
             for target in TARGETS[name] if peers is None or op in peers else ():
                 # torch refuses a tuple of axes, a weight's gradient, and some ops in 16 bits.
@@ -128,7 +128,7 @@ def plot(path):
     grid = figure.subplots(2, 2, sharex=True, sharey=True)
     for axes, (title, op, order, arguments) in zip(grid.flat, panels, strict=True):
         case = Case(title, FLOAT32, arguments, order=order)
-        oracle = Oracle(SUBJECTS[op].formula, case)
+        oracle = Oracle(OPS_UNDER_TEST[op].formula, case)
         for name, style in {"torch": "C1", "JAX": "C2--", "arrayops": "C0"}.items():
             found = [dict(errors(op, case, oracle, name, each))[order] for each in TARGETS[name]]
             by_bin = np.reshape(found, (len(found), 120, -1)).max(axis=(0, 2))
@@ -145,7 +145,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--op", action="append", help="only print this op's rows; repeatable")
     chosen = parser.parse_args().op
-    ops = [op for op in chosen or SUBJECTS if op in TORCH | JAX]
+    ops = [op for op in chosen or OPS_UNDER_TEST if op in TORCH | JAX]
     cells = [(op, format) for op in ops for format in FORMATS.values()]
     measured = {cell: measure(*cell) for cell in tqdm(cells, disable=None)}
     tables = f"{table(measured, 0)}\n\n{table(measured, 1)}"

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops import _hooks, conformance, plugin
-from arrayops._public import OP_OF_FUNCTION
+from arrayops import conformance, plugin
+from arrayops._backends import hooks as _hooks
+from arrayops._definition.public import OP_OF_FUNCTION
 
 
 def is_public(name):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._formula import Formula, Math, added
-from arrayops._rules import Products
-from arrayops._types import Array
+from arrayops._base.dtypes import Array
+from arrayops._formula.primitives import Formula, Math, added
+from arrayops._formula.rules import Products
 
 # e^-80 is still a normal float32, and e^-40 is below float64's precision, so that
 # log1p(e^t) = e^t on both sides of the shift.

@@ -30,9 +30,9 @@ def assert_conforms(
     if not callable(function):
         raise TypeError(f"assert_conforms: function is {function!r}; pass the function to check")
     # Every pytest run imports this package, for the kit's options, and must not pay for the kit.
-    from arrayops.conformance._plan import Selection, Target, plan
-    from arrayops.conformance._report import Report
-    from arrayops.conformance._runner import run
+    from arrayops.conformance._report.summary import Report
+    from arrayops.conformance._run.runner import run
+    from arrayops.conformance._run.tasks import Selection, Target, plan
 
     tasks = plan(Target.parse(backend), Selection([op], dtypes, checks), function)
     report = Report({task: run(task) for task in tasks})

@@ -10,10 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from arrayops.conformance._page import page
-from arrayops.conformance._plan import Selection, Target, Task, plan
-from arrayops.conformance._report import Report
-from arrayops.conformance._runner import run
+from arrayops.conformance._report.page import page
+from arrayops.conformance._report.summary import Report
+from arrayops.conformance._run.runner import run
+from arrayops.conformance._run.tasks import Selection, Target, Task, plan
 
 
 class Misuse(Exception):

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from arrayops.conformance._plan import Selection, Target, Task, plan
-from arrayops.conformance._worst import table
+from arrayops.conformance._report.worst_errors import table
+from arrayops.conformance._run.tasks import Selection, Target, Task, plan
 
 _SUITE = Path(__file__).with_name("_suite.py")
 _TASKS = pytest.StashKey[list[Task]]()

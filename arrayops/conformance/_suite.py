@@ -2,8 +2,8 @@
 
 import pytest
 
-from arrayops.conformance._plan import Task
-from arrayops.conformance._runner import run
+from arrayops.conformance._run.runner import run
+from arrayops.conformance._run.tasks import Task
 
 
 def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:

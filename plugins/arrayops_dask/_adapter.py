@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from arrayops._formula import Engine, Job
-from arrayops._hooks import Decline, Implementation, Request
-from arrayops._op import OwnFormula, implement
-from arrayops._registry import Backend, adapter_for
-from arrayops._types import Array
+from arrayops._backends.hooks import Decline, Implementation, Request
+from arrayops._backends.registry import Backend, adapter_for
+from arrayops._base.dtypes import Array
+from arrayops._definition.op import OwnFormula, implement
+from arrayops._formula.primitives import Engine, Job
 from arrayops_dask._blocks import NamedEngine
 from arrayops_dask._jobs import run_lazily
 from arrayops_dask._namespace import NAMESPACE

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from arrayops import _portable
-from arrayops._adapter import Adapter
-from arrayops._formula import Engine, Job
-from arrayops._hooks import Decline, Request
-from arrayops._op import OwnFormula
-from arrayops._registry import adapter_for, registered
-from arrayops._types import Array
+from arrayops._backends.adapter import Adapter
+from arrayops._backends.hooks import Decline, Request
+from arrayops._backends.registry import adapter_for, registered
+from arrayops._base.dtypes import Array
+from arrayops._definition.op import OwnFormula
+from arrayops._formula.primitives import Engine, Job
+from arrayops._runtime import portable as _portable
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import dask.array as da
 from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
-from arrayops._formula import Result
-from arrayops._types import Array, Shape
+from arrayops._base.dtypes import Array, Shape
+from arrayops._formula.primitives import Result
 
 Chunks = list[tuple[int, ...]]
 

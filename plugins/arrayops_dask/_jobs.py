@@ -6,10 +6,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from arrayops import _portable
-from arrayops._formula import Engine, Formula, Job, Result, row_total
-from arrayops._shapes import collapsed
-from arrayops._types import Array
+from arrayops._base.dtypes import Array
+from arrayops._base.shapes import collapsed
+from arrayops._formula.primitives import Engine, Formula, Job, Result, row_total
+from arrayops._runtime import portable as _portable
 from arrayops_dask._blocks import BlockJob
 from arrayops_dask._chunks import Chunks, block_bytes, common_chunks, limited, map_blocks, rechunked
 from arrayops_dask._namespace import asarray, astype

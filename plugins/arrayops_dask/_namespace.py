@@ -7,9 +7,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from arrayops._arguments import new_array
-from arrayops._registry import adapter_for
-from arrayops._types import Array, Shape
+from arrayops._backends.registry import adapter_for
+from arrayops._base.dtypes import Array, Shape
+from arrayops._runtime.arguments import new_array
 
 
 def asarray(values: Any, *, dtype: Any, device: Array) -> Array:

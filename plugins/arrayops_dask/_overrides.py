@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from arrayops import _portable
-from arrayops._adapter import cast
-from arrayops._answers import check_answer
-from arrayops._formula import Result
-from arrayops._hooks import Decline, Implementation, Request
-from arrayops._op import implement
-from arrayops._public import OPS
-from arrayops._registry import adapter_for
-from arrayops._types import Arguments, Array
+from arrayops._backends.adapter import cast
+from arrayops._backends.hooks import Decline, Implementation, Request
+from arrayops._backends.registry import adapter_for
+from arrayops._base.dtypes import Arguments, Array
+from arrayops._definition.op import implement
+from arrayops._definition.public import OPS
+from arrayops._formula.primitives import Result
+from arrayops._runtime import portable as _portable
+from arrayops._runtime.implementations import check_answer
 from arrayops_dask._chunks import common_chunks, map_blocks, rechunked
 from arrayops_dask._namespace import reshape
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
-from arrayops._formula import Formula, Job, Math, Numbers, row_total
-from arrayops._op import Op
-from arrayops._types import SMALLEST_NORMAL, Array
+from arrayops._base.dtypes import SMALLEST_NORMAL, Array
+from arrayops._definition.op import Op
+from arrayops._formula.primitives import Formula, Job, Math, Numbers, row_total
 
 
 class Node(NamedTuple):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from arrayops._adapter import Adapter, reshape
-from arrayops._formula import Job, Numbers, Result, row_total
-from arrayops._hooks import Decline
+from arrayops._backends.adapter import Adapter, reshape
+from arrayops._backends.hooks import Decline
+from arrayops._base.dtypes import Array, Shape
+from arrayops._formula.primitives import Job, Numbers, Result, row_total
 from arrayops._tape import Step, note
-from arrayops._types import Array, Shape
 from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
 
 Launch: TypeAlias = Callable[

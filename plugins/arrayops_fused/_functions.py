@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayops._coefficients import EXP, LOG
-from arrayops_fused._graph import Value, fma, where
+from arrayops._formula.coefficients import EXP, LOG
+from arrayops._formula.graph import Value, fma, where
 
 _LN2 = math.log(2)
 _LN2_ROUNDING = 2.3190468138462996e-17  # ln 2 less its nearest float64

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from arrayops._formula import Result, row_total
-from arrayops._types import Shape
-from arrayops_fused._graph import SCANS, Kind
+from arrayops._base.dtypes import Shape
+from arrayops._formula.graph import SCANS, Kind
+from arrayops._formula.primitives import Result, row_total
 from arrayops_fused._tracer import Operand, Trace, trace
 
 ITEM_SIZE = {"bool": 1, "integer": 4, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from arrayops_fused._graph import REDUCTIONS, SCANS, Node
+from arrayops._formula.graph import REDUCTIONS, SCANS, Node
 
 
 class Pass(NamedTuple):

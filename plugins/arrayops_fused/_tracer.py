@@ -6,10 +6,10 @@ from functools import lru_cache
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from arrayops._op import Op
-from arrayops._types import SMALLEST_NORMAL
+from arrayops._base.dtypes import SMALLEST_NORMAL
+from arrayops._definition.op import Op
+from arrayops._formula.graph import Graph, Kind, Node, Value, where
 from arrayops_fused import _functions
-from arrayops_fused._graph import Graph, Kind, Node, Value, where
 
 
 class Operand(NamedTuple):

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from arrayops import Decline, _portable
-from arrayops._formula import Engine, Job
-from arrayops._types import Array
+from arrayops import Decline
+from arrayops._base.dtypes import Array
+from arrayops._formula.primitives import Engine, Job
+from arrayops._runtime import portable as _portable
 from arrayops.plugin import Differentiable
 from arrayops_jax._autodiff import apply_op
 from arrayops_jax._functions import NAMESPACE, eightfold_sum

@@ -15,8 +15,8 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from arrayops._formula import added
-from arrayops._types import Array
+from arrayops._base.dtypes import Array
+from arrayops._formula.primitives import added
 from arrayops.plugin import Differentiable
 from arrayops_jax._sharding import sharded_like, varying_alike
 

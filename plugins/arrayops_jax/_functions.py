@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 
-from arrayops._coefficients import EXP, LOG
-from arrayops._formula import polynomial
-from arrayops._types import Array
+from arrayops._base.dtypes import Array
+from arrayops._formula.coefficients import EXP, LOG
+from arrayops._formula.primitives import polynomial
 
 _LANES = 16  # XLA does not vectorise a shorter loop
 

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from arrayops import _portable
-from arrayops._adapter import Adapter
-from arrayops._formula import Job, Numbers
-from arrayops._types import Arguments, Array
+from arrayops._backends.adapter import Adapter
+from arrayops._base.dtypes import Arguments, Array
+from arrayops._formula.primitives import Job, Numbers
+from arrayops._runtime import portable as _portable
 from arrayops_jax._sharding import with_automatic_sharding
 from arrayops_jax._tiles import in_tiles
 

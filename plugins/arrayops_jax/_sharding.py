@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from arrayops._formula import Result
-from arrayops._types import Arguments, Array
+from arrayops._base.dtypes import Arguments, Array
+from arrayops._formula.primitives import Result
 
 
 def with_automatic_sharding(

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from arrayops._formula import Job
-from arrayops._portable.tiles import longest_free_axis, tile_size
-from arrayops._types import Arguments, Array
+from arrayops._base.dtypes import Arguments, Array
+from arrayops._formula.primitives import Job
+from arrayops._program.tiles import longest_free_axis, tile_size
 
 Evaluate = Callable[[Job], Sequence[Array]]
 

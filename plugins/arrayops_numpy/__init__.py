@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayops import Decline, _portable, hookimpl
-from arrayops._formula import Engine, Job
-from arrayops._shapes import overlaps_itself
+from arrayops import Decline, hookimpl
+from arrayops._base.shapes import overlaps_itself
+from arrayops._formula.primitives import Engine, Job
+from arrayops._runtime import portable as _portable
 from arrayops.plugin import Adapter, Buffer, Capabilities
 from arrayops_numpy import _blocks
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayops._adapter import Adapter, cast
-from arrayops._formula import Job
-from arrayops._portable import evaluate
-from arrayops._shapes import along, resized
-from arrayops._sums import tree_sum
+from arrayops._backends.adapter import Adapter, cast
+from arrayops._base.shapes import along, resized
+from arrayops._base.sums import tree_sum
+from arrayops._formula.primitives import Job
+from arrayops._runtime.portable import evaluate
 
 BLOCK_SIZE = 2**17  # elements
 _RARE = 128  # with fewer than one in this many, a masked copy is mostly skipping

@@ -10,8 +10,8 @@ import array_api_compat.torch
 import torch
 from torch import Tensor
 
-from arrayops._adapter import OpenMP
-from arrayops._shapes import overlaps_itself
+from arrayops._backends.adapter import OpenMP
+from arrayops._base.shapes import overlaps_itself
 from arrayops.plugin import Adapter, Buffer, Differentiable
 from arrayops_torch import _host, _internals
 from arrayops_torch._autograd import apply_op, checkpoint

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._public import OPS
-from arrayops._rules import Partials
-from arrayops.conformance._formats import BFLOAT16
-from arrayops.conformance._plan import CHECKS, Target, Task
-from arrayops.conformance._runner import run
+from arrayops._definition.public import OPS
+from arrayops._formula.rules import Partials
+from arrayops.conformance._reference.formats import BFLOAT16
+from arrayops.conformance._run.runner import run
+from arrayops.conformance._run.tasks import CHECKS, Target, Task
 
 NAME = "under-test"
 

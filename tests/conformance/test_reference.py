@@ -15,17 +15,17 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._op import Bounds
-from arrayops._public import OPS
+from arrayops._definition.op import Bounds
+from arrayops._definition.public import OPS
 from arrayops.conformance import _reference
-from arrayops.conformance._case import Case, seeded
-from arrayops.conformance._catalogue import _SUBJECTS, SUBJECTS
-from arrayops.conformance._formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
-from arrayops.conformance._inputs import edges
-from arrayops.conformance._judge import ulps
+from arrayops.conformance._cases import edges
+from arrayops.conformance._cases.case import Case, seeded
+from arrayops.conformance._cases.catalogue import _LISTED, OPS_UNDER_TEST
+from arrayops.conformance._cases.oracle import Oracle
+from arrayops.conformance._checks.ulps import ulps
 from arrayops.conformance._reference import elementwise, scans
 from arrayops.conformance._reference.arithmetic import PERIOD, Arithmetic, Multiprecision, floats
-from arrayops.conformance._reference.oracle import Oracle
+from arrayops.conformance._reference.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from arrayops.conformance._reference.terms import Terms
 
 
@@ -84,14 +84,14 @@ def assert_agree(fast, exact, what):
         assert not wrong.any(), f"{what}: {field} is {got[wrong]}, not {wanted[wrong]}"
 
 
-@pytest.mark.parametrize("op", SUBJECTS)
+@pytest.mark.parametrize("op", OPS_UNDER_TEST)
 def test_the_float64_reference_agrees_with_mpmath(op):
-    subject = SUBJECTS[op]
-    cases = [thinned(op, case) for case in subject.inputs.hard_cases(FLOAT32, False)]
+    op_under_test = OPS_UNDER_TEST[op]
+    cases = [thinned(op, case) for case in op_under_test.inputs.hard_cases(FLOAT32, False)]
     assert cases
     for case in cases:
         fast, exact = (
-            answers(Oracle(subject.formula, case, system(FLOAT32.tiny, case.copies)), case)
+            answers(Oracle(op_under_test.formula, case, system(FLOAT32.tiny, case.copies)), case)
             for system in (Arithmetic, Multiprecision)
         )
         for what in exact:
@@ -346,17 +346,17 @@ def assert_exact(terms, wanted, what):
     assert np.all(error <= exact(terms.size) * 1e-25 + 1e-35), f"{what}: {terms.value}, {wanted}"
 
 
-@pytest.mark.parametrize("op", SUBJECTS)
+@pytest.mark.parametrize("op", OPS_UNDER_TEST)
 @mpmath.workdps(DIGITS)
 def test_the_mpmath_reference_agrees_with_the_textbook(op):
     definition, calls = TEXTBOOK.get(op) or (partial(own_value, op), [{"x": X}])
     for call in calls:
         arrays = {name: np.array(value) for name, value in call.items() if isinstance(value, list)}
-        check_against_definition(SUBJECTS[op], definition, Case(op, FLOAT64, call | arrays))
+        check_against_definition(OPS_UNDER_TEST[op], definition, Case(op, FLOAT64, call | arrays))
 
 
-def check_against_definition(subject, definition, case):
-    oracle = Oracle(subject.formula, case)
+def check_against_definition(op_under_test, definition, case):
+    oracle = Oracle(op_under_test.formula, case)
     arguments = case.arguments | {name: exact(case.arguments[name]) for name in case.wrt}
 
     def pulled_back(**there):
@@ -396,7 +396,7 @@ def test_a_periodic_row_stands_for_the_long_one():
     short = Case("short", FLOAT32, {"x": FLOAT32.round(x)}, direction=np.cos(x), copies=5)
     tiled = {"x": short.in_memory(short.arguments["x"])}
     long = Case("long", FLOAT32, tiled, direction=short.in_memory(short.direction))
-    formula = SUBJECTS["log_softmax"].formula
+    formula = OPS_UNDER_TEST["log_softmax"].formula
     got, wanted = (answers(Oracle(formula, case), case) for case in (short, long))
     for what, terms in wanted.items():
         np.testing.assert_allclose(np.tile(got[what].value, 5), terms.value, rtol=1e-11)
@@ -537,18 +537,23 @@ def test_the_reference_imports_nothing_from_the_ops():
         found = set(imports_of(pending.pop())) - reached
         reached |= found
         pending += [name for name in found if name.startswith("arrayops.conformance")]
-    assert {"mpmath", "arrayops.conformance._formats"} <= reached
+    assert {"mpmath", "arrayops.conformance._reference.formats"} <= reached
     ours = {name for name in reached if name.startswith("arrayops")}
     assert {name for name in ours if not name.startswith("arrayops.conformance.")} == set()
 
 
-def test_every_public_op_has_a_subject():
-    assert SUBJECTS.keys() == OPS.keys()
-    assert all(subject.function is getattr(ao, name) for name, subject in SUBJECTS.items())
+def test_every_public_op_is_under_test():
+    assert OPS_UNDER_TEST.keys() == OPS.keys()
+    assert all(
+        op_under_test.function is getattr(ao, name)
+        for name, op_under_test in OPS_UNDER_TEST.items()
+    )
 
 
 def test_every_catalogued_op_has_a_definition_and_edges_that_owe_nothing_to_its_reference():
-    assert {subject.name for subject in _SUBJECTS} <= TEXTBOOK.keys() & edges._TABLE.keys()
+    assert {
+        op_under_test.name for op_under_test in _LISTED
+    } <= TEXTBOOK.keys() & edges._TABLE.keys()
 
 
 # The loosest bounds that the library promises. An op may declare tighter ones.

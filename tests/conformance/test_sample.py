@@ -2,14 +2,12 @@
 
 import os
 import re
-import runpy
 import subprocess
 import sys
 from itertools import combinations, product
 from pathlib import Path
 
-TESTS = Path(__file__).parents[1]
-sample = runpy.run_path(TESTS / "sample.py")["sample"]
+from sample import sample
 
 # As in the kit, some combinations do not exist.
 CHECKS = [
@@ -42,7 +40,7 @@ def test_pytest_collects_the_same_sample_in_every_process(tmp_path):
         options = "-p sample -p no:cacheprovider --collect-only -q --pyargs arrayops.conformance"
         printed = subprocess.check_output(
             [sys.executable, "-m", "pytest", *options.split()],
-            env=os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(TESTS)},
+            env=os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parent)},
             cwd=tmp_path,
             text=True,
         )

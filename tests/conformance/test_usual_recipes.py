@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops.conformance._plan import Target, Task
-from arrayops.conformance._runner import run
+from arrayops.conformance._run.runner import run
+from arrayops.conformance._run.tasks import Target, Task
 
 
 def total(x, axis):

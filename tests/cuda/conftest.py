@@ -3,7 +3,7 @@ import pytest
 
 import arrayops as ao
 import arrayops_fused.cuda
-from arrayops._registry import Backend
+from arrayops._backends.registry import Backend
 
 
 @pytest.fixture

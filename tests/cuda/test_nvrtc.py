@@ -8,11 +8,11 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
-from arrayops._families.matmul import Matmul
-from arrayops._families.pairwise import Pairwise
-from arrayops._families.rowwise import Rowwise
-from arrayops._public import OPS
-from arrayops.conformance._catalogue import SUBJECTS
+from arrayops._definition.matmul import Matmul
+from arrayops._definition.pairwise import Pairwise
+from arrayops._definition.public import OPS
+from arrayops._definition.rowwise import Rowwise
+from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST
 from arrayops_fused.cuda import _nvrtc
 
 # In registers, in 1, 2 and 4 runs; too long for that; and across short and long rows.
@@ -68,7 +68,7 @@ def sources_of(op, dtype, use_device):
     recorder = use_device(Recorder())
     for arrays, options in calls(op, dtype):
         rest = arrays | options
-        data = [rest.pop(name) for name in SUBJECTS[op].positional_names]
+        data = [rest.pop(name) for name in OPS_UNDER_TEST[op].positional_names]
         value, pullback = ao.vjp(getattr(ao, op), *data, wrt=tuple(arrays), **rest)
         pullback(value)
     return recorder.sources

@@ -1,4 +1,4 @@
-"""What only a GPU can show. tools/check_gpu.py runs these."""
+"""What only a GPU can show. tests/gpu/check_gpu.py runs these."""
 
 import cupy
 import numpy as np

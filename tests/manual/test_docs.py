@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._public import OPS
-from arrayops.conformance._stranger import Stranger
+from arrayops._definition.public import OPS
+from arrayops.conformance._cases.user_function import UserFunction
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -65,7 +65,7 @@ def test_jaxs_counterparts_agree_on_ordinary_input():
     for name, counterpart in runpy.run_path(ROOT / "benchmarks" / "counterparts.py")["JAX"].items():
         op = getattr(ao, name)
         data = {"logit": [x], "log1mexp": [-x]}.get(name, [4 * x - 2, y][: len(OPS[name].data)])
-        got = Stranger(counterpart, op)(*data)
+        got = UserFunction(counterpart, op)(*data)
         np.testing.assert_allclose(got, op(*data), rtol=1e-5, atol=1e-5, err_msg=name)
 
 
@@ -129,7 +129,9 @@ def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatc
     assert min(worst[1, "torch"][0], worst[1, "JAX"][0]) > 2**22
     text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
     listed = re.findall(r"^\| `(\w+)` \| \*\*", text, re.MULTILINE)
-    assert listed == 2 * [op for op in script["SUBJECTS"] if op in script["TORCH"] | script["JAX"]]
+    assert listed == 2 * [
+        op for op in script["OPS_UNDER_TEST"] if op in script["TORCH"] | script["JAX"]
+    ]
 
 
 def anchors(page):

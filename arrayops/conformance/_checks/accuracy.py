@@ -1,6 +1,6 @@
 """Values and first derivatives against the reference."""
 
-from arrayops.conformance._trial import Trial
+from arrayops.conformance._checks.trial import Trial
 
 
 def values(trial: Trial) -> None:
@@ -38,7 +38,10 @@ def _reverse_mode(trial: Trial) -> None:
     results, pullback = call.vjp()
     trial.judge("value from vjp", 0, results[0], oracle.values[0])
     trial.judge_each(
-        "gradient" if trial.subject.stranger else "vjp", 1, pullback(cotangent), oracle.gradients()
+        "gradient" if trial.op_under_test.user_function else "vjp",
+        1,
+        pullback(cotangent),
+        oracle.gradients(),
     )
     if autodiff := trial.library.autodiff:
         got = autodiff.reverse(call.function, call.primals, [cotangent])

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._inputs.edges.edge import Edge
+from arrayops.conformance._cases.edges.edge import Edge
+from arrayops.conformance._checks.trial import Failure, Trial
 from arrayops.conformance._libraries import Native, Natives
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.terms import term
-from arrayops.conformance._trial import Failure, Trial
 
 
 def edges(trial: Trial) -> None:

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from arrayops.conformance._checks.trial import Call, Failure, Trial
 from arrayops.conformance._libraries import Native
 from arrayops.conformance._reference.arithmetic import PERIOD
-from arrayops.conformance._trial import Call, Failure, Trial
 
 Use = Callable[[Trial, Call], dict[str, Native]]
 """Makes some calls, and returns every further array that it handed over or got back."""

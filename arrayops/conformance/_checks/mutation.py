@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from arrayops.conformance._checks import accuracy
-from arrayops.conformance._inputs.layouts import read_only
+from arrayops.conformance._checks.layouts import read_only
+from arrayops.conformance._checks.trial import Call, Failure, Trial
 from arrayops.conformance._libraries import Library, Native, Natives
-from arrayops.conformance._trial import Call, Failure, Trial
 
 
 def mutation(trial: Trial) -> None:
@@ -23,8 +23,10 @@ def mutation(trial: Trial) -> None:
 
     if "read-only" not in trial.library.missing_layouts:
         frozen = replace(trial.case, layout=read_only)
-        accuracy.each_direction(Trial(trial.library, trial.subject, frozen, False, trial.is_strict))
-    if trial.subject.takes_out and trial.library.takes_out:
+        accuracy.each_direction(
+            Trial(trial.library, trial.op_under_test, frozen, False, trial.is_strict)
+        )
+    if trial.op_under_test.takes_out and trial.library.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)
 

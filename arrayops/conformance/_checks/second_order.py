@@ -1,8 +1,8 @@
 """Second derivatives against the reference, by each mode of native autodiff over each."""
 
-from arrayops.conformance._case import seeded
+from arrayops.conformance._cases.case import seeded
+from arrayops.conformance._checks.trial import Trial
 from arrayops.conformance._libraries import Function, Native, Natives
-from arrayops.conformance._trial import Trial
 
 
 def second_order(trial: Trial) -> None:

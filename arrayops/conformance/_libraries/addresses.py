@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._libraries.library import Shape
+from arrayops.conformance._reference.formats import Array
 
 
 def span_of(values: Array) -> tuple[Array, int]:

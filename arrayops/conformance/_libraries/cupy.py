@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from arrayops.conformance._formats import FLOAT32, FORMATS, Array
 from arrayops.conformance._libraries.addresses import at_address, span_of
 from arrayops.conformance._libraries.library import Library, Native
+from arrayops.conformance._reference.formats import FLOAT32, FORMATS, Array
 
 
 class CuPy(Library):

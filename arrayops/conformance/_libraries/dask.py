@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from arrayops.conformance._case import seeded
-from arrayops.conformance._formats import FORMATS, Array
+from arrayops.conformance._cases.case import seeded
 from arrayops.conformance._libraries.library import Library, Native
+from arrayops.conformance._reference.formats import FORMATS, Array
 
 
 class Dask(Library):

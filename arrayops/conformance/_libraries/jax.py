@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._case import Case
-from arrayops.conformance._formats import FLOAT32, FLOAT64, FORMATS, Array, is_float_array
+from arrayops.conformance._cases.case import Case
 from arrayops.conformance._libraries.library import Function, Library, Native, Natives
+from arrayops.conformance._reference.formats import FLOAT32, FLOAT64, FORMATS, Array, is_float_array
 
 
 class Jax(Library):

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from arrayops.conformance._case import Case
-from arrayops.conformance._formats import (
+from arrayops.conformance._cases.case import Case
+from arrayops.conformance._reference.formats import (
     FLOAT32,
     FLOAT64,
     FORMATS,

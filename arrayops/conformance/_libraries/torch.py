@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._formats import BFLOAT16, FLOAT32, FORMATS, Array
 from arrayops.conformance._libraries.addresses import at_address, span_of
 from arrayops.conformance._libraries.library import Function, Library, Native, Natives
+from arrayops.conformance._reference.formats import BFLOAT16, FLOAT32, FORMATS, Array
 
 
 class Torch(Library):

@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 import numpy.typing as npt
 
-from arrayops.conformance._formats import Array
+from arrayops.conformance._reference.formats import Array
 
 Axes = tuple[int, ...]
 Function = Callable[[Any], Array]

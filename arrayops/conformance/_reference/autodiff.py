@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Arithmetic, Axes
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import Terms, term
 
 Shape = tuple[int, ...]

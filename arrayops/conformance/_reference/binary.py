@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.autodiff import Node, difference, function_of
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.autodiff import Node, function_of
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 Derivatives = Callable[..., Sequence[Any]]

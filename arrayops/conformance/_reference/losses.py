@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.arithmetic import Axes
 from arrayops.conformance._reference.autodiff import Node, as_node, difference, given, reciprocal
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.rows import Axis, Rows, log_softmax
 
 _softplus = elementwise.forward(elementwise.softplus)

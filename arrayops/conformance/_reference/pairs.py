@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.arithmetic import Arithmetic
 from arrayops.conformance._reference.autodiff import (
@@ -20,6 +19,7 @@ from arrayops.conformance._reference.autodiff import (
     function_of,
     reciprocal,
 )
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import exponent_slack, may_vanish, term
 
 DISTANCE_ULPS = 8

@@ -7,9 +7,9 @@ that a better formula avoids, and the gradient of a confident row is judged by i
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Axes, floats
 from arrayops.conformance._reference.autodiff import Node, difference, function_of, given
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 Axis = int | Axes | None

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.autodiff import Node, reciprocal
+from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.rows import Rows
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 

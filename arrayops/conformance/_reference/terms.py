@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayops.conformance._formats import Array
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
+from arrayops.conformance._reference.formats import Array
 
 ULPS_PER_EXPONENT = 4
 """What rounding t may cost exp(t), in ULPs for each unit of |t|."""

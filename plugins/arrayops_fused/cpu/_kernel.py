@@ -3,7 +3,7 @@
 from itertools import count
 from typing import Any, NamedTuple
 
-from arrayops_fused._graph import Node
+from arrayops._formula.graph import Node
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._vectors import Spacing
 

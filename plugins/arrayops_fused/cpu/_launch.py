@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayops._adapter import Adapter
-from arrayops._hooks import Decline
-from arrayops._types import Array
+from arrayops._backends.adapter import Adapter
+from arrayops._backends.hooks import Decline
+from arrayops._base.dtypes import Array
 from arrayops_fused._engine import Launch, Target
 from arrayops_fused._plan import Sweep
 from arrayops_fused.cpu._choice import choose_kernel, choose_loops, cut

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from arrayops_fused._graph import Node
+from arrayops._formula.graph import Node
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._places import Places

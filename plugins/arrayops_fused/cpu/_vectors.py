@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from llvmlite import ir
 from numba.core import cgutils
 
-from arrayops_fused._graph import Node
+from arrayops._formula.graph import Node
 from arrayops_fused._plan import ITEM_SIZE
 
 Value: TypeAlias = Any

@@ -5,8 +5,8 @@ from functools import cache, partial
 from typing import Any
 
 from arrayops import Decline, hookimpl
-from arrayops._formula import Engine
-from arrayops._op import implement
+from arrayops._definition.op import implement
+from arrayops._formula.primitives import Engine
 from arrayops.plugin import Capabilities, Request
 from arrayops_fused.cuda._failures import CudaError, decline_for
 

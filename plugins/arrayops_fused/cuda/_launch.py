@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from arrayops._adapter import Adapter
-from arrayops._hooks import Decline
-from arrayops._types import Array
+from arrayops._backends.adapter import Adapter
+from arrayops._backends.hooks import Decline
+from arrayops._base.dtypes import Array
 from arrayops_fused._engine import Launch, Target
 from arrayops_fused._loops import Extent, extents, is_better_along, take_lanes
 from arrayops_fused._plan import ITEM_SIZE, Sweep

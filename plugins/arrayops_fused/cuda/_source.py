@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from arrayops_fused._graph import REDUCTIONS, Node
+from arrayops._formula.graph import REDUCTIONS, Node
 from arrayops_fused._schedule import Pass
 
 RUN = 16

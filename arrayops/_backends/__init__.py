@@ -1,0 +1,1 @@
+"""Adapters, hooks, and the registry of the backends that implement them."""

@@ -1,0 +1,54 @@
+"""The two hooks that a backend may implement, and the values that pass through them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import pluggy
+
+from arrayops._backends.adapter import Adapter
+
+hookspec = pluggy.HookspecMarker("arrayops")
+hookimpl = pluggy.HookimplMarker("arrayops")
+
+Direction: TypeAlias = Literal["value", "vjp"]
+Implementation: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What an implementation is wanted for. A backend is asked once for each request."""
+
+    op: str
+    """The op's public name, such as "softmax"."""
+    direction: Direction
+    library: str
+    """The adapter's name, such as "numpy" or "torch"."""
+    device: str
+    """Such as "cpu" or "cuda:0"."""
+    dtypes: tuple[str, ...]
+    """Of each array that the callable receives, less the cotangent. A value has the first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decline:
+    """A backend's refusal of a request or of one call. `explain` shows the reason."""
+
+    reason: str
+
+
+@hookspec(firstresult=True)
+def arrayops_adapter(array_type: type) -> Adapter | None:
+    """Return the adapter for arrays of this type, or None if they are not yours."""
+
+
+@hookspec(firstresult=True)
+def arrayops_implementation(request: Request) -> Implementation | Decline | None:
+    """Return a callable that serves this request, a `Decline`, or None.
+
+    A value is asked for as `f(*data, **rest)` and a vjp as `f(grad, *data, wrt=names, **rest)`,
+    where `rest` holds all the op's other parameters but `out`; take `**rest` for any added later.
+    Arrays are padded with leading axes of size 1 to line up, and `axis` is a tuple of negative
+    ints. A vjp returns a tuple, with one gradient for each name in `wrt`, shaped as its argument
+    was received. The callable may return a `Decline` too.
+    """

@@ -1,0 +1,70 @@
+"""Arithmetic on shapes. Sizes are only compared, so a compiler's symbolic sizes work too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from arrayops._base.dtypes import Shape
+
+
+def padded(shape: Shape, ndim: int) -> Shape:
+    """`shape` with leading ones, up to `ndim` axes."""
+    return (1,) * (ndim - len(shape)) + tuple(shape)
+
+
+def collapsed(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """`shape` with a one for each of `axes`, which count from the end."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape, -len(shape))])
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with this size for `axis`, which counts from the end."""
+    return (*shape[:axis], size, *shape[len(shape) + axis + 1 :])
+
+
+def along(axis: int, start: int, stop: int, step: int = 1) -> tuple[Any, ...]:
+    """The index that slices `axis`, which counts from the end."""
+    return (..., slice(start, stop, step), *[slice(None)] * (-1 - axis))
+
+
+def fits_in(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target` without enlarging it."""
+    return len(shape) <= len(target) and all(
+        size == 1 or size == wanted for size, wanted in zip(shape[::-1], target[::-1], strict=False)
+    )
+
+
+def check_fit(shapes: Mapping[str, Shape], data: Shape) -> None:
+    """Refuse any of these that would enlarge the data. Their names are for the error."""
+    for name, shape in shapes.items():
+        if not fits_in(shape, data):
+            raise ValueError(
+                f"{name} has shape {shape}; give it one that broadcasts to the data's, {data}"
+            )
+
+
+def broadcast(shapes: Mapping[str, Shape]) -> Shape:
+    """The shape that these broadcast to. Their names are for the error."""
+    if len(shapes) == 1:
+        return tuple(*shapes.values())
+    ndim = max(map(len, shapes.values()))
+    result = [1] * ndim
+    for shape in shapes.values():
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                listed = ", ".join(f"{name} {tuple(each)}" for name, each in shapes.items())
+                raise ValueError(
+                    f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
+                )
+    return tuple(result)
+
+
+def overlaps_itself(shape: Shape, strides: Shape) -> bool:
+    """Whether two elements may lie at one address, as in a broadcast array or a sliding window."""
+    reach = 0
+    for step, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and step <= reach:
+            return 0 not in shape
+        reach += step * (size - 1)
+    return False

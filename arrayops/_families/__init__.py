@@ -1,1 +1,0 @@
-"""How the arguments of each kind of op line up. The elementwise kind is `Op` itself."""

@@ -1,0 +1,194 @@
+"""Activations x·gate(x), whose gate rises from 0 to 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayT, Data
+from arrayops._definition.elementwise import smooth
+from arrayops._definition.op import Bounds
+from arrayops._definition.options import one_of
+from arrayops._definition.public import public
+from arrayops._formula.coefficients import NORMAL_TAIL
+from arrayops._formula.primitives import Math, polynomial
+from arrayops._ops.guards import lift, lifted_exp, tail_factor
+from arrayops._runtime.dispatch import dispatch
+
+
+def _clipped(xp: Math, x: Array, far: float) -> Array:
+    """x, but no farther out than where the gate is exactly 0 or 1, so that nothing overflows."""
+    return xp.where(x < -far, -far, xp.where(x > far, far, x))
+
+
+# silu, and gelu's approximation: x·σ(g), with g = a·x + b·x³
+
+
+class _Logistic:
+    def __init__(self, a: float, b: float = 0.0) -> None:
+        self._a, self._b = a, b
+
+    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """x clipped, g′, and e^-|g|: lifted, its tail factor, and whole."""
+        x = _clipped(xp, x, 1e3)
+        g, rate = x, 1.0
+        if self._b:
+            g, rate = x * (self._a + self._b * (x * x)), self._a + (3 * self._b) * (x * x)
+        t = xp.minus_abs(g)
+        lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
+        return x, rate, lifted, tail, lifted * tail
+
+    def value(self, xp: Math, x: Array) -> Array:
+        near, _, lifted, tail, e = self._parts(xp, x)
+        return xp.where(x > 0.0, x, near * lifted) / (1.0 + e) * xp.where(x > 0.0, 1.0, tail)
+
+    def slope(self, xp: Math, x: Array) -> Array:
+        x, rate, lifted, tail, e = self._parts(xp, x)
+        above = (1.0 + e) + x * rate * e
+        below = ((1.0 + x * rate) + e) * lifted
+        scale = xp.where(x > 0.0, 1.0, tail)
+        return xp.where(x > 0.0, above, below) / (1.0 + e * (2.0 + e)) * scale
+
+    def curvature(self, xp: Math, x: Array) -> Array:
+        x, rate, lifted, tail, e = self._parts(xp, x)
+        bend = 2.0 * rate + (6 * self._b) * (x * x)
+        skew = xp.minus_abs(x) * rate * rate * ((1.0 - e) / (1.0 + e))
+        return (bend + skew) * lifted / (1.0 + e * (2.0 + e)) * tail
+
+
+_SILU = _Logistic(1.0)
+SILU = smooth(
+    "silu",
+    _SILU.value,
+    _SILU.slope,
+    _SILU.curvature,
+    Bounds(value=6, first=7, second=10, half=0.501),
+)
+
+
+@public(SILU)
+def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """x·sigmoid(x). At -inf, it and its derivatives are 0.
+
+    >>> silu(np.array([-np.inf, -715.0, np.inf]))
+    array([-0.00000000e+000, -2.15651002e-308,              inf])
+    """
+    return dispatch(SILU, x=x, out=out)
+
+
+# gelu
+
+# The cubic is from Hendrycks and Gimpel (2016), "Gaussian error linear units".
+_TANH_GELU = _Logistic(math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
+_DENSITY_AT_0 = 1 / math.sqrt(2 * math.pi)
+
+
+class _Normal:
+    """x·Φ(x)."""
+
+    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
+        """a = |x|; Φ(-a)·e^(a²/2); and e^(-a²/2), lifted, with its tail factor."""
+        a = -xp.minus_abs(x)
+        a = xp.where(a > 40.0, 40.0, a)
+        t = -0.5 * a * a
+        lifted = xp.gaussian(a, lift(xp, t))
+        ratio = polynomial((a - 4.0) / (a + 4.0), NORMAL_TAIL[xp.working_dtype])
+        return a, ratio / (a + 4.0), lifted, tail_factor(xp, t)
+
+    def value(self, xp: Math, x: Array) -> Array:
+        a, ratio, lifted, tail = self._parts(xp, x)
+        return xp.where(x > 0.0, x, 0.0) - a * ratio * lifted * tail
+
+    def slope(self, xp: Math, x: Array) -> Array:
+        a, ratio, lifted, tail = self._parts(xp, x)
+        below = (ratio - _DENSITY_AT_0 * a) * lifted * tail
+        return xp.where(x > 0.0, 1.0 - below, below)
+
+    def curvature(self, xp: Math, x: Array) -> Array:
+        a, _, lifted, tail = self._parts(xp, x)
+        return (2.0 - a * a) * _DENSITY_AT_0 * lifted * tail
+
+
+_GELUS: dict[str, _Normal | _Logistic] = {"none": _Normal(), "tanh": _TANH_GELU}
+GELU = smooth(
+    "gelu",
+    lambda xp, x, approximate: _GELUS[approximate].value(xp, x),
+    lambda xp, x, approximate: _GELUS[approximate].slope(xp, x),
+    lambda xp, x, approximate: _GELUS[approximate].curvature(xp, x),
+    Bounds(value=8, first=9, second=10, half=0.501),
+    approximate=one_of(*_GELUS),
+)
+
+
+@public(GELU)
+def gelu(
+    x: Data[ArrayT],
+    /,
+    *,
+    approximate: Literal["none", "tanh"] = "none",
+    out: AnyArray | None = None,
+) -> ArrayT:
+    """x·Φ(x), where Φ is the standard normal distribution. It keeps its precision far below 0.
+
+    With `approximate="tanh"`, Φ(x) is (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+
+    >>> gelu(np.array([-10.0, 1.0, np.inf]))
+    array([-7.61985302e-23,  8.41344746e-01,             inf])
+    """
+    return dispatch(GELU, x=x, approximate=approximate, out=out)
+
+
+# mish. With e = e^-|x|, its gate is n / d; each of these is a polynomial in e.
+
+
+def _mish_parts(xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
+    """x clipped; e, lifted and whole; and d."""
+    x = _clipped(xp, x, 1e3)
+    t = xp.minus_abs(x)
+    lifted = lifted_exp(xp, t)
+    e = lifted * tail_factor(xp, t)
+    return x, lifted, e, xp.where(x > 0.0, 1.0 + 2.0 * e * (1.0 + e), 2.0 + e * (2.0 + e))
+
+
+def _mish(xp: Math, x: Array) -> Array:
+    near, lifted, e, d = _mish_parts(xp, x)
+    # Whichever of the gate and its complement is the smaller has the smaller error.
+    above = x - near * (2.0 * e * e / d)
+    return xp.where(
+        x > 0.0, above, near * lifted * (1.0 - e * (1.0 + e) / d) * tail_factor(xp, near)
+    )
+
+
+def _mish_slope(xp: Math, x: Array) -> Array:
+    x, lifted, e, d = _mish_parts(xp, x)
+    rise = 4.0 * x * (1.0 + e) / d
+    above = 1.0 + (rise - 2.0) * (e * e / d)
+    return xp.where(x > 0.0, above, ((2.0 + e) + rise) / d * lifted * tail_factor(xp, x))
+
+
+def _mish_curvature(xp: Math, x: Array) -> Array:
+    x, _, e, d = _mish_parts(xp, x)
+    t = xp.where(x > 0.0, -2.0 * x, x)
+    # The logarithmic derivative of the gate's slope.
+    rate = 1.0 + xp.where(x > 0.0, 1.0, e) * (1.0 / (1.0 + e) - 4.0 * (1.0 + e) / d)
+    return (2.0 + x * rate) * (4.0 * (1.0 + e) / (d * d)) * lifted_exp(xp, t) * tail_factor(xp, t)
+
+
+MISH = smooth(
+    "mish",
+    _mish,
+    _mish_slope,
+    _mish_curvature,
+    Bounds(value=6, first=9, second=16, half=0.501),
+)
+
+
+@public(MISH)
+def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """x·tanh(softplus(x)). At -inf, it and its derivatives are 0.
+
+    >>> ao.vjp(mish, np.array([-np.inf, 0.0, 4000.0]))[1](1.0)
+    (array([-0. ,  0.6,  1. ]),)
+    """
+    return dispatch(MISH, x=x, out=out)

@@ -1,0 +1,189 @@
+"""Activations that are linear above 0. At the kink, 0 belongs to the negative branch."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
+from arrayops._definition.elementwise import backward, smooth
+from arrayops._definition.op import Bounds, Op
+from arrayops._definition.options import finite, positive
+from arrayops._definition.public import public
+from arrayops._formula.primitives import Math
+from arrayops._formula.rules import Partials
+from arrayops._ops.guards import lifted_exp, nan_or_zero, tail_factor, weighted
+from arrayops._runtime.dispatch import dispatch
+
+# selu
+
+# From Klambauer et al. (2017), "Self-normalizing neural networks".
+_SELU_SCALE = 1.0507009873554804934193349852946
+_SELU_DEPTH = 1.7580993408473768599402175208123  # the scale times their alpha
+
+
+def _negative_part(xp: Math, x: Array) -> Array:
+    return xp.nonpositive(xp.where(x > 0.0, 0.0, x))
+
+
+def _selu(xp: Math, x: Array) -> Array:
+    return xp.where(x > 0.0, _SELU_SCALE * x, _SELU_DEPTH * xp.expm1(_negative_part(xp, x)))
+
+
+def _selu_derivative(xp: Math, x: Array, above_zero: float) -> Array:
+    return _elu_derivative(xp, x, _SELU_DEPTH, above_zero)
+
+
+SELU = Op(
+    name="selu",
+    value=_selu,
+    rule=Partials(lambda xp, x: {"x": _selu_derivative(xp, x, _SELU_SCALE)}),
+    bounds=Bounds(value=4, first=6, second=8, half=0.501),
+)
+SELU_BACKWARD = backward(
+    SELU,
+    lambda xp, x: _selu_derivative(xp, x, _SELU_SCALE),
+    lambda xp, x: _selu_derivative(xp, x, 0.0),
+    Bounds(value=6, first=8, second=10, half=0.501),
+)
+
+
+@public(SELU)
+def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """1.0507·x where x > 0, and 1.7581·(e^x - 1) elsewhere.
+
+    At the kink, the derivative is the negative branch's, 1.7581.
+
+    >>> selu(np.array([-np.inf, -1e-20, 1.0]))
+    array([-1.75809934e+00, -1.75809934e-20,  1.05070099e+00])
+    """
+    return dispatch(SELU, x=x, out=out)
+
+
+@public(SELU_BACKWARD)
+def selu_backward(grad: Data[ArrayT], x: ArrayLike, /) -> ArrayT:
+    """The gradient of `selu` at its input x, times `grad`.
+
+    >>> selu_backward(1.0, np.array([0.0, 3000.0]))
+    array([1.75809934, 1.05070099])
+    """
+    return dispatch(SELU_BACKWARD, grad=grad, x=x)
+
+
+# elu and celu
+
+
+def _elu(xp: Math, x: Array, alpha: Array) -> Array:
+    return xp.where(x > 0.0, x, alpha * xp.expm1(_negative_part(xp, x)))
+
+
+def _elu_derivative(xp: Math, x: Array, alpha: Array, above_zero: float = 1.0) -> Array:
+    t = _negative_part(xp, x)
+    return xp.where(x > 0.0, above_zero, alpha * lifted_exp(xp, t) * tail_factor(xp, t))
+
+
+ELU = smooth(
+    "elu",
+    _elu,
+    _elu_derivative,
+    partial(_elu_derivative, above_zero=0.0),
+    Bounds(value=4, first=6, second=8, half=0.501),
+    alpha=finite,
+)
+
+
+@public(ELU)
+def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+    """x where x > 0, and alpha·(e^x - 1) elsewhere. The derivative at 0 is alpha.
+
+    >>> elu(np.array([-np.inf, -1e-20, 2.0]))
+    array([-1.e+00, -1.e-20,  2.e+00])
+    """
+    return dispatch(ELU, x=x, alpha=alpha, out=out)
+
+
+def _celu(xp: Math, x: Array, alpha: Array) -> Array:
+    # Where x / alpha is subnormal it has lost digits, and the result is x.
+    t = xp.nonpositive(_negative_part(xp, x) / alpha)
+    return xp.where(t > -xp.smallest_normal, x, alpha * xp.expm1(t))
+
+
+def _celu_slope(xp: Math, x: Array, alpha: Array) -> Array:
+    return xp.exp(xp.nonpositive(_negative_part(xp, x) / alpha))
+
+
+def _celu_curvature(xp: Math, x: Array, alpha: Array) -> Array:
+    t = _negative_part(xp, x) / alpha
+    return xp.where(x > 0.0, 0.0, lifted_exp(xp, t) / alpha * tail_factor(xp, t))
+
+
+CELU = smooth(
+    "celu",
+    _celu,
+    _celu_slope,
+    _celu_curvature,
+    Bounds(value=6, first=6, second=8, half=0.501),
+    alpha=positive,
+)
+
+
+@public(CELU)
+def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+    """x where x > 0, and alpha·(e^(x/alpha) - 1) elsewhere, for a positive `alpha`.
+
+    >>> celu(np.array([-np.inf, -1e-20, 2.0]), alpha=3)
+    array([-3.e+00, -1.e-20,  2.e+00])
+    """
+    return dispatch(CELU, x=x, alpha=alpha, out=out)
+
+
+# leaky_relu
+
+
+def _leaky_relu(xp: Math, x: Array, negative_slope: Array) -> Array:
+    return xp.where(x > 0.0, x, weighted(xp, negative_slope, x))
+
+
+def _leaky_relu_slope(xp: Math, x: Array, negative_slope: Array) -> Array:
+    return xp.where(x > 0.0, 1.0, negative_slope) + nan_or_zero(xp, x)
+
+
+LEAKY_RELU = Op(
+    name="leaky_relu",
+    options={"negative_slope": finite},
+    value=_leaky_relu,
+    rule=Partials(lambda xp, **operands: {"x": _leaky_relu_slope(xp, **operands)}),
+    bounds=Bounds(value=1.5, first=1.5, second=1, half=0.501),
+)
+LEAKY_RELU_BACKWARD = backward(
+    LEAKY_RELU,
+    _leaky_relu_slope,
+    lambda xp, x, negative_slope: nan_or_zero(xp, x),
+    Bounds(value=1.5, first=1.5, second=1, half=0.501),
+)
+
+
+@public(LEAKY_RELU)
+def leaky_relu(
+    x: Data[ArrayT], /, *, negative_slope: float = 0.01, out: AnyArray | None = None
+) -> ArrayT:
+    """x where x > 0, and negative_slope·x elsewhere.
+
+    The slope may be any finite number, and is the derivative at 0. With a slope of 0, -inf gives 0.
+
+    >>> leaky_relu(np.array([-2.0, 3.0]), negative_slope=0.25)
+    array([-0.5,  3. ])
+    """
+    return dispatch(LEAKY_RELU, x=x, negative_slope=negative_slope, out=out)
+
+
+@public(LEAKY_RELU_BACKWARD)
+def leaky_relu_backward(
+    grad: Data[ArrayT], x: ArrayLike, /, *, negative_slope: float = 0.01
+) -> ArrayT:
+    """The gradient of `leaky_relu` at its input x, times `grad`.
+
+    >>> leaky_relu_backward(1.0, np.array([0.0, 3.0, np.nan]))
+    array([0.01, 1.  ,  nan])
+    """
+    return dispatch(LEAKY_RELU_BACKWARD, grad=grad, x=x, negative_slope=negative_slope)

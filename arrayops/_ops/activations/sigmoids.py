@@ -1,0 +1,161 @@
+"""The S-shaped functions, and their logarithm and inverse."""
+
+from __future__ import annotations
+
+import math
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayT, Data
+from arrayops._definition.elementwise import smooth
+from arrayops._definition.op import Bounds, Op
+from arrayops._definition.public import public
+from arrayops._formula.primitives import Math
+from arrayops._formula.rules import Partials
+from arrayops._ops.guards import (
+    is_below_normal,
+    lifted_exp,
+    nan_unless,
+    tail_factor,
+)
+from arrayops._runtime.dispatch import dispatch
+
+_LOG_2_TO_64 = 64 * math.log(2)
+
+
+# sigmoid
+
+
+def logistic(xp: Math, x: Array) -> Array:
+    e = xp.exp(xp.minus_abs(x))
+    return xp.where(x > 0.0, 1.0, e) / (1.0 + e)
+
+
+def _sigmoid_slope(xp: Math, x: Array) -> Array:
+    # σ(1 - σ) would be 0 wherever σ rounds to 1.
+    e = xp.exp(xp.minus_abs(x))
+    return e / (1.0 + e * (2.0 + e))
+
+
+def _sigmoid_curvature(xp: Math, x: Array) -> Array:
+    # The tanh is 1 - 2σ without its cancellation near 0.
+    return _sigmoid_slope(xp, x) * xp.tanh(-0.5 * x)
+
+
+SIGMOID = smooth(
+    "sigmoid",
+    logistic,
+    _sigmoid_slope,
+    _sigmoid_curvature,
+    Bounds(value=4, first=6, second=10, half=0.501),
+)
+
+
+@public(SIGMOID)
+def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """1 / (1 + e^-x).
+
+    Its derivative keeps its precision in both tails: at 20 it is 2.06e-9, not 0.
+
+    >>> sigmoid(np.array([-np.inf, -40.0, 0.0]))
+    array([0.00000000e+00, 4.24835426e-18, 5.00000000e-01])
+    """
+    return dispatch(SIGMOID, x=x, out=out)
+
+
+# log_sigmoid
+
+
+def _log_sigmoid(xp: Math, x: Array) -> Array:
+    return xp.where(x > 0.0, 0.0, x) - xp.log1p(xp.exp(xp.minus_abs(x)))
+
+
+LOG_SIGMOID = Op(
+    name="log_sigmoid",
+    value=_log_sigmoid,
+    rule=Partials(lambda xp, x: {"x": xp.apply(SIGMOID, x=-x)}),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
+)
+
+
+@public(LOG_SIGMOID)
+def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """-log(1 + e^-x). Its derivative at 0 is 0.5.
+
+    >>> log_sigmoid(np.array([-1000.0, 40.0]))
+    array([-1.00000000e+03, -4.24835426e-18])
+    """
+    return dispatch(LOG_SIGMOID, x=x, out=out)
+
+
+# logit
+
+
+def _logit(xp: Math, x: Array) -> Array:
+    # Near 0.5, both 1 - x and 1 - 2m are exact. A subnormal m is scaled, or its odds overflow.
+    m = xp.where(x > 0.5, 1.0 - x, xp.where(x == 0.0, 0.0, x))
+    is_subnormal = is_below_normal(xp, m)
+    m = m * xp.where(is_subnormal, 2.0**64, 1.0)
+    size = xp.log1p((1.0 - 2.0 * m) / m) + xp.where(is_subnormal, _LOG_2_TO_64, 0.0)
+    return xp.where(x > 0.5, size, 0.0 - size)
+
+
+def _logit_slope(xp: Math, x: Array) -> Array:
+    variance = x * (1.0 - x)
+    return nan_unless(xp, ~(variance < 0.0)) / xp.abs(variance)
+
+
+def _logit_curvature(xp: Math, x: Array) -> Array:
+    slope = _logit_slope(xp, x)
+    return (2.0 * x - 1.0) * slope * slope
+
+
+LOGIT = smooth(
+    "logit",
+    _logit,
+    _logit_slope,
+    _logit_curvature,
+    Bounds(value=4, first=5, second=12, half=0.501),
+    is_near_pole=is_below_normal,
+)
+
+
+@public(LOGIT)
+def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """log(x / (1 - x)), the inverse of `sigmoid`. It keeps its precision near 0.5.
+
+    It is -inf at 0, inf at 1, and NaN outside them.
+
+    >>> logit(np.array([0.0, 0.5 + 2**-50, 2.0]))
+    array([          -inf, 3.55271368e-15,            nan])
+    """
+    return dispatch(LOGIT, x=x, out=out)
+
+
+# tanh
+
+
+def _tanh_slope(xp: Math, x: Array) -> Array:
+    # 1 - tanh² would be 0 wherever tanh rounds to 1.
+    t = xp.nonpositive(2.0 * xp.minus_abs(x))
+    lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
+    e = lifted * tail
+    return 4.0 * lifted / (1.0 + e * (2.0 + e)) * tail
+
+
+TANH = smooth(
+    "tanh",
+    lambda xp, x: xp.tanh(x),
+    _tanh_slope,
+    lambda xp, x: -2.0 * _tanh_slope(xp, x) * xp.tanh(x),
+    Bounds(value=4, first=6, second=10, half=0.501),
+)
+
+
+@public(TANH)
+def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """The hyperbolic tangent, with a derivative that keeps its precision in both tails.
+
+    >>> ao.vjp(tanh, np.array([0.0, 20.0]))[1](1.0)
+    (array([1.0000000e+00, 1.6993417e-17]),)
+    """
+    return dispatch(TANH, x=x, out=out)

@@ -1,0 +1,121 @@
+"""softplus and its inverse."""
+
+from __future__ import annotations
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
+from arrayops._definition.elementwise import backward, smooth
+from arrayops._definition.op import Bounds
+from arrayops._definition.options import positive
+from arrayops._definition.public import public
+from arrayops._formula.primitives import Math
+from arrayops._ops.activations.sigmoids import logistic
+from arrayops._ops.guards import is_below_normal, lifted_exp, nan_unless, tail_factor
+from arrayops._runtime.dispatch import dispatch
+
+
+def _softplus(xp: Math, x: Array, beta: Array) -> Array:
+    t = beta * xp.minus_abs(x)
+    bend = xp.log1p(lifted_exp(xp, t)) * (1.0 / beta) * tail_factor(xp, t)
+    return xp.where(x > 0.0, x, 0.0) + bend
+
+
+def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
+    return logistic(xp, beta * x)
+
+
+def _softplus_curvature(xp: Math, x: Array, beta: Array) -> Array:
+    # With a large beta, this is a normal number long after sigmoid's slope is not.
+    t = beta * xp.minus_abs(x)
+    e = xp.exp(t)
+    return beta * lifted_exp(xp, t) / (1.0 + e * (2.0 + e)) * tail_factor(xp, t)
+
+
+def _softplus_third(xp: Math, x: Array, beta: Array) -> Array:
+    return beta * _softplus_curvature(xp, x, beta) * xp.tanh(-0.5 * (beta * x))
+
+
+SOFTPLUS = smooth(
+    "softplus",
+    _softplus,
+    _softplus_slope,
+    _softplus_curvature,
+    Bounds(value=4, first=6, second=10, half=0.501),
+    beta=positive,
+)
+_SLOPE = smooth("slope", _softplus_slope, _softplus_curvature, _softplus_third, beta=positive)
+SOFTPLUS_BACKWARD = backward(
+    SOFTPLUS,
+    lambda xp, **operands: xp.apply(_SLOPE, **operands),
+    lambda xp, **operands: _SLOPE.rule.vjp(xp, 1.0, **operands)["x"],
+    Bounds(value=6, first=10, second=16, half=0.501),
+)
+
+
+@public(SOFTPLUS)
+def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+    """log(1 + e^(beta·x)) / beta, for a positive `beta`.
+
+    There is no threshold above which it turns into x. It is 0 at -inf and inf at inf.
+
+    >>> softplus(np.array([-40.0, 0.0, 1000.0]))
+    array([4.24835426e-18, 6.93147181e-01, 1.00000000e+03])
+    """
+    return dispatch(SOFTPLUS, x=x, beta=beta, out=out)
+
+
+@public(SOFTPLUS_BACKWARD)
+def softplus_backward(grad: Data[ArrayT], x: ArrayLike, /, *, beta: float = 1.0) -> ArrayT:
+    """grad · sigmoid(beta·x): the gradient of `softplus` at its input x.
+
+    >>> softplus_backward(np.array([2.0, 2.0]), np.array([0.0, np.inf]))
+    array([1., 2.])
+    """
+    return dispatch(SOFTPLUS_BACKWARD, grad=grad, x=x, beta=beta)
+
+
+# softplus_inverse
+
+
+def _softplus_inverse(xp: Math, x: Array, beta: Array) -> Array:
+    # Where beta·x is subnormal it has lost digits, and its logarithm is taken factor by factor.
+    is_small = beta * x < xp.smallest_normal
+    log_gap = xp.log(xp.where(is_small, x, _gap(xp, x, beta)))
+    return x + (log_gap + xp.where(is_small, xp.log(beta), 0.0)) / beta
+
+
+def _gap(xp: Math, x: Array, beta: Array) -> Array:
+    """1 - e^(-beta·|x|)."""
+    return 0.0 - xp.expm1(xp.nonpositive(beta * xp.minus_abs(x)))
+
+
+def _softplus_inverse_slope(xp: Math, x: Array, beta: Array) -> Array:
+    return nan_unless(xp, ~(x < 0.0)) / _gap(xp, x, beta)
+
+
+def _softplus_inverse_curvature(xp: Math, x: Array, beta: Array) -> Array:
+    slope, t = _softplus_inverse_slope(xp, x, beta), beta * xp.minus_abs(x)
+    return -(beta * slope) * (slope * lifted_exp(xp, t)) * tail_factor(xp, t)
+
+
+SOFTPLUS_INVERSE = smooth(
+    "softplus_inverse",
+    _softplus_inverse,
+    _softplus_inverse_slope,
+    _softplus_inverse_curvature,
+    Bounds(value=5, first=6, second=12, half=0.501),
+    is_near_pole=lambda xp, x, beta: is_below_normal(xp, beta * x),
+    beta=positive,
+)
+
+
+@public(SOFTPLUS_INVERSE)
+def softplus_inverse(
+    x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None
+) -> ArrayT:
+    """log(e^(beta·x) - 1) / beta, the inverse of `softplus`. It is -inf at 0 and NaN below.
+
+    >>> softplus_inverse(np.array([1e-300, 1000.0]))
+    array([-690.7755279, 1000.       ])
+    """
+    return dispatch(SOFTPLUS_INVERSE, x=x, beta=beta, out=out)

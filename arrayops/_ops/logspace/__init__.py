@@ -1,0 +1,1 @@
+"""Arithmetic on logarithms, and the softmax family."""

@@ -1,0 +1,163 @@
+"""Elementwise arithmetic on logarithms."""
+
+from __future__ import annotations
+
+import math
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
+from arrayops._definition.elementwise import smooth
+from arrayops._definition.op import Bounds, Op
+from arrayops._definition.public import public
+from arrayops._formula.primitives import Math
+from arrayops._formula.rules import Huge, Partials
+from arrayops._ops.activations.sigmoids import SIGMOID, TANH
+from arrayops._ops.guards import (
+    is_below_normal,
+    nan_unless,
+)
+from arrayops._runtime.dispatch import dispatch
+
+_LOG_2 = math.log(2)
+
+
+# log1mexp
+
+
+def _log1mexp(xp: Math, x: Array) -> Array:
+    # Of e^x and 1 - e^x, the smaller is known the more precisely.
+    is_far = x < -_LOG_2
+    far = xp.log1p(-xp.exp(xp.nonpositive(xp.where(is_far, x, -1.0))))
+    return xp.where(is_far, far, xp.log(-xp.expm1(xp.where(is_far, -1.0, x))))
+
+
+def _over_gap(xp: Math, x: Array) -> Array:
+    """1 / (1 - e^x)."""
+    return nan_unless(xp, ~(x > 0.0)) / (0.0 - xp.expm1(xp.minus_abs(x)))
+
+
+def _log1mexp_slope(xp: Math, x: Array) -> Array:
+    return -xp.exp(xp.minus_abs(x)) * _over_gap(xp, x)
+
+
+LOG1MEXP = smooth(
+    "log1mexp",
+    _log1mexp,
+    _log1mexp_slope,
+    lambda xp, x: _log1mexp_slope(xp, x) * _over_gap(xp, x),
+    Bounds(value=6, first=8, second=12, half=0.501),
+    is_near_pole=is_below_normal,
+)
+
+
+@public(LOG1MEXP)
+def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """log(1 - e^x), for x <= 0. It is -inf at 0 and NaN above.
+
+    >>> log1mexp(np.array([-1e-20, -50.0]))
+    array([-4.60517019e+01, -1.92874985e-22])
+    """
+    return dispatch(LOG1MEXP, x=x, out=out)
+
+
+# logaddexp and logsubexp
+
+
+def _logaddexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
+    """x1 - x2, which is 0 for equal infinities."""
+    return xp.where(xp.isinf(x1) & (x1 == x2), 0.0, x1 - x2)
+
+
+def _logaddexp(xp: Math, x1: Array, x2: Array) -> Array:
+    gap = _logaddexp_gap(xp, x1, x2)
+    return xp.where(gap > 0.0, x1, x2) + xp.log1p(xp.exp(xp.minus_abs(gap)))
+
+
+def _logaddexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Array]:
+    gap, is_empty = _logaddexp_gap(xp, x1, x2), (x1 == -math.inf) & (x2 == -math.inf)
+    return {
+        "x1": xp.where(is_empty, 0.0, xp.apply(SIGMOID, x=gap)),
+        "x2": xp.where(is_empty, 0.0, xp.apply(SIGMOID, x=-gap)),
+    }
+
+
+LOGADDEXP = Op(
+    name="logaddexp",
+    data=("x1", "x2"),
+    value=_logaddexp,
+    rule=Partials(_logaddexp_partials),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
+)
+
+
+@public(LOGADDEXP)
+def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+    """log(e^x1 + e^x2). An argument of -inf gets gradient 0, even if both are.
+
+    >>> logaddexp(np.array([0.0, -np.inf]), np.array([-50.0, -np.inf]))
+    array([1.92874985e-22,           -inf])
+    """
+    return dispatch(LOGADDEXP, x1=x1, x2=x2, out=out)
+
+
+def _logsubexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
+    """x2 - x1, which is -inf if both are."""
+    return x2 - xp.where((x1 == -math.inf) & (x2 == -math.inf), 0.0, x1)
+
+
+def _logsubexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Huge]:
+    assert isinstance(LOG1MEXP.rule, Partials)
+    slope, root = LOG1MEXP.rule.partials(xp, x=_logsubexp_gap(xp, x1, x2))["x"]
+    # Where the root is not 1, the slope dwarfs 1.
+    return {"x1": Huge(xp.where(x1 == -math.inf, 0.0, 1.0) - slope, root), "x2": Huge(slope, root)}
+
+
+LOGSUBEXP = Op(
+    name="logsubexp",
+    data=("x1", "x2"),
+    value=lambda xp, x1, x2: x1 + _log1mexp(xp, _logsubexp_gap(xp, x1, x2)),
+    rule=Partials(_logsubexp_partials),
+    bounds=Bounds(value=4, first=8, second=12, half=0.501),
+)
+
+
+@public(LOGSUBEXP)
+def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+    """log(e^x1 - e^x2), for x1 >= x2, and otherwise NaN.
+
+    Equal arguments give -inf, unless both are +inf, which gives NaN.
+
+    >>> logsubexp(np.array([0.0, 1000.0, -np.inf]), np.array([-50.0, 1000.0, -np.inf]))
+    array([-1.92874985e-22,            -inf,            -inf])
+    """
+    return dispatch(LOGSUBEXP, x1=x1, x2=x2, out=out)
+
+
+# log_cosh
+
+
+def _log_cosh(xp: Math, x: Array) -> Array:
+    # Near 0, cosh x - 1 comes from u = e^|x| - 1. Farther out, cosh x = e^|x|·(1 + e^-2|x|) / 2.
+    size = -xp.minus_abs(x)
+    is_far = size > 1.0
+    u = xp.expm1(xp.where(size > 30.0, 30.0, size))
+    excess = xp.where(is_far, 1.0 / (1.0 + u), 0.5 * u * u) / (1.0 + u)
+    return xp.where(is_far, size - _LOG_2, 0.0) + xp.log1p(excess)
+
+
+LOG_COSH = Op(
+    name="log_cosh",
+    value=_log_cosh,
+    rule=Partials(lambda xp, x: {"x": xp.apply(TANH, x=x)}),
+    bounds=Bounds(value=8, first=6, second=10, half=0.501),
+)
+
+
+@public(LOG_COSH)
+def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """log cosh x, which is x²/2 near 0 and |x| - log 2 far from it.
+
+    >>> log_cosh(np.array([1e-10, -1000.0]))
+    array([5.00000000e-21, 9.99306853e+02])
+    """
+    return dispatch(LOG_COSH, x=x, out=out)

@@ -1,0 +1,169 @@
+"""The running logsumexp.
+
+Its sums are kept relative to a level: the running maximum, rounded up to a whole number. Relative
+to the maximum itself, a rising row would rescale the sum, and round it, at every entry.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import ArrayT, Data
+from arrayops._definition.op import Bounds
+from arrayops._definition.options import flag
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Formula, Math, added
+from arrayops._formula.rules import Products
+from arrayops._ops.guards import weighted
+from arrayops._ops.logspace.softmax import below_peak
+from arrayops._runtime.dispatch import dispatch
+
+
+class _Levels(NamedTuple):
+    xp: Math
+    reverse: bool
+    earlier_peak: Array
+    peak: Array
+    level: Array
+    decay: Array
+    """Takes a sum from the level of the entry before to this one's."""
+
+    def exp(self, x: Array) -> Array:
+        return self.xp.exp(below_peak(self.xp, x, self.level))
+
+    def running_sum(self, terms: Array) -> Array:
+        return self.decay * self.xp.sum_before(self.decay, terms, self.reverse) + terms
+
+    def sum_after(self, terms: Array) -> Array:
+        """The transpose of `running_sum`, less each entry's own term."""
+        return self.xp.sum_before(self.decay, self.decay * terms, not self.reverse)
+
+    def divided(self, x: Array, by: Array) -> Array:
+        """`by` is 0 before the first entry that is above -inf."""
+        return x / self.xp.where(by == 0.0, 1.0, by)
+
+
+def _levels(xp: Math, x: Array, reverse: bool) -> _Levels:
+    earlier_peak = xp.max_before(xp.where(xp.isnan(x), -math.inf, x), reverse)
+    peak = xp.where(x > earlier_peak, x, earlier_peak)
+    earlier_level, level = xp.round(earlier_peak + 0.5), xp.round(peak + 0.5)
+    decay = xp.exp(below_peak(xp, earlier_level, level))
+    return _Levels(xp, reverse, earlier_peak, peak, level, decay)
+
+
+def _logcumsumexp(xp: Math, x: Array, reverse: bool) -> Array:
+    # The peak stays out of the sum until a larger entry takes its place.
+    row = _levels(xp, x, reverse)
+    rest = row.running_sum(row.exp(xp.where(x > row.earlier_peak, row.earlier_peak, x)))
+    return row.peak + xp.log1p(row.divided(rest, row.exp(row.peak)))
+
+
+# Each result has a softmax p over the entries up to it. The tangent is the running mean of a vector
+# under those, and the gradient is that mean's transpose.
+
+
+def _unless_absent(xp: Math, v: Array, x: Array) -> Array:
+    return xp.where(x == -math.inf, 0.0, v)
+
+
+def _mean(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
+    row = _levels(xp, x, reverse)
+    e = row.exp(x)
+    return row.divided(
+        row.running_sum(weighted(xp, e, _unless_absent(xp, v, x))), row.running_sum(e)
+    )
+
+
+def _arriving(xp: Math, row: _Levels, grad: Array, total: Array) -> Array:
+    """The gradient, per unit of an entry's exponential."""
+    # A result of NaN that the caller does not use sends nothing back to the entries before it.
+    part = row.divided(grad, xp.where((grad == 0.0) & xp.isnan(total), 1.0, total))
+    return part + row.sum_after(part)
+
+
+def _gradient(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
+    row = _levels(xp, x, reverse)
+    e = row.exp(x)
+    return weighted(xp, e, _unless_absent(xp, _arriving(xp, row, v, row.running_sum(e)), x))
+
+
+# Second derivatives go by Welford's update, entry by entry. As p - p² they would cancel at a peak.
+
+
+def _news(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
+    """v less its mean over the entries before, and those entries' share of the sum."""
+    e, v = row.exp(x), _unless_absent(xp, v, x)
+    earlier, moment = (xp.sum_before(row.decay, each, row.reverse) for each in (e, e * v))
+    share = row.divided(row.decay * earlier, row.decay * earlier + e)
+    return v - row.divided(moment, earlier), share
+
+
+def _hessian_product(xp: Math, grad: Array, v: Array, x: Array, reverse: bool) -> Array:
+    row = _levels(xp, x, reverse)
+    e, (news, share) = row.exp(x), _news(xp, row, v, x)
+    total = row.running_sum(e)
+    arriving = _unless_absent(xp, _arriving(xp, row, grad, total), x)
+    is_unused = (arriving == 0.0) & xp.isnan(total)
+    own, taken = (
+        xp.where(is_unused, 0.0, arriving * news * each) for each in (share, row.divided(e, total))
+    )
+    return _unless_absent(xp, e * (own - row.sum_after(taken)), x)
+
+
+def _covariance(xp: Math, v: Array, w: Array, x: Array, reverse: bool) -> Array:
+    row = _levels(xp, x, reverse)
+    (v_news, share), (w_news, _) = _news(xp, row, v, x), _news(xp, row, w, x)
+    return _mean(xp, share * v_news * w_news, x, reverse)
+
+
+def _linear_step(
+    name: str, value: Formula, transpose: Formula, vjp: Formula, jvp: Formula
+) -> Rowwise:
+    """A step that is linear in v. `vjp` and `jvp` take a vector and v, and give its terms in x."""
+
+    def both(xp: Math, grad: Array, v: Array, **rest: Any) -> dict[str, Array]:
+        return {"v": transpose(xp, grad, **rest), "x": vjp(xp, grad, v, **rest)}
+
+    def tangent(xp: Math, tangents: Mapping[str, Array], v: Array, **rest: Any) -> Array:
+        return added(
+            value(xp, each, **rest) if name == "v" else jvp(xp, each, v, **rest)
+            for name, each in tangents.items()
+        )
+
+    return Rowwise(name=name, data=("v", "x"), value=value, rule=Products(both, tangent))
+
+
+def _hessian_along(xp: Math, v: Array, grad: Array, **rest: Any) -> Array:
+    return _hessian_product(xp, grad, v, **rest)
+
+
+_MEAN = _linear_step("running_mean", _mean, _gradient, _hessian_product, _covariance)
+_GRADIENT = _linear_step("running_gradient", _gradient, _mean, _hessian_along, _hessian_along)
+
+LOGCUMSUMEXP = Rowwise(
+    name="logcumsumexp",
+    scans=True,
+    options={"reverse": flag},
+    value=_logcumsumexp,
+    rule=Products(
+        vjp=lambda xp, grad, **rest: {"x": xp.apply(_GRADIENT, v=grad, **rest)},
+        jvp=lambda xp, tangents, **rest: xp.apply(_MEAN, v=tangents["x"], **rest),
+    ),
+    bounds=Bounds(value=4, first=11, second=10, half=0.502),
+)
+
+
+@public(LOGCUMSUMEXP)
+def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -> ArrayT:
+    """log Σ e^x over each entry and those before it along `axis`, or after it if `reverse`.
+
+    An entry of -inf adds nothing and gets gradient 0. A NaN spreads onward only.
+
+    >>> logcumsumexp(np.array([-np.inf, -900.0, 0.0, -50.0]))
+    array([           -inf, -9.00000000e+02,  0.00000000e+00,  1.92874985e-22])
+    """
+    return dispatch(LOGCUMSUMEXP, x=x, axis=axis, reverse=reverse)

@@ -1,0 +1,57 @@
+"""The logarithm of a mean of exponentials."""
+
+from __future__ import annotations
+
+import math
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
+from arrayops._definition.op import Bounds
+from arrayops._definition.options import flag
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math
+from arrayops._ops.guards import masked, masked_partials
+from arrayops._ops.logspace.softmax import SOFTMAX, below_peak, is_dropped, kept_count
+from arrayops._runtime.dispatch import dispatch
+
+
+def _logmeanexp(xp: Math, x: Array, where: Array | None) -> Array:
+    # In a nearly flat row, logsumexp and log n would cancel. There the mean is 1 less a little.
+    x, count = masked(xp, x, where, -math.inf), kept_count(xp, where)
+    peak, divisor = xp.row_max(x), xp.where(count == 0.0, 1.0, count)
+    t = below_peak(xp, x, peak)
+    mean = xp.row_sum(xp.exp(t)) / divisor
+    shortfall = xp.row_sum(masked(xp, xp.expm1(t), where, 0.0)) / divisor
+    is_flat = mean > 0.5
+    near = xp.log1p(xp.where(is_flat, shortfall, 0.0))
+    far = xp.log(xp.where(mean == 0.0, 1.0, mean))
+    return xp.where(count == 0.0, math.nan, peak + xp.where(is_flat, near, far))
+
+
+LOGMEANEXP = Rowwise(
+    name="logmeanexp",
+    reduces=True,
+    masks=("where",),
+    optional=("where",),
+    options={"keepdims": flag},
+    value=_logmeanexp,
+    rule=masked_partials(
+        lambda xp, x, where: {"x": (xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where))}
+    ),
+    bounds=Bounds(value=6, first=7, second=10, half=0.502),
+)
+
+
+@public(LOGMEANEXP)
+def logmeanexp(
+    x: Data[ArrayT], /, axis: Axis = None, *, where: ArrayLike | None = None, keepdims: bool = False
+) -> ArrayT:
+    """log of the mean of e^x along `axis`: an int, a tuple, or None for all.
+
+    The mean is over the entries that `where` keeps, those of -inf among them. With none it is NaN.
+
+    >>> logmeanexp(np.array([0.0, 4e-20]))
+    np.float64(2e-20)
+    """
+    return dispatch(LOGMEANEXP, x=x, axis=axis, where=where, keepdims=keepdims)

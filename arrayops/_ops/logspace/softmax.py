@@ -1,0 +1,308 @@
+"""softmax and log_softmax.
+
+In a confident row, one probability rounds to 1 and what matters is its distance from 1. So no
+formula here subtracts it from anything: each adds up the other entries.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition.op import Bounds
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math, added
+from arrayops._formula.rules import Products
+from arrayops._ops.guards import masked, weighted
+from arrayops._runtime.dispatch import dispatch
+
+
+def below_peak(xp: Math, x: Array, peak: Array) -> Array:
+    """x - peak, which is 0 for an entry of +inf and -inf throughout a row of -inf."""
+    shift = xp.where(peak == -math.inf, 0.0, peak)
+    return xp.nonpositive(xp.where(x == math.inf, 0.0, x - shift))
+
+
+def excess_over_one(xp: Math, t: Array, e: Array) -> Array:
+    """Σ e - 1, for e = e^t and t from `below_peak`; or 0 for a row of -inf."""
+    # At 0, 1 + t has the value and slope of e. With one use of e, a compiler need not store it.
+    peaks = xp.row_sum(xp.where(t == 0.0, 1.0 + t, 0.0))
+    rest = xp.row_sum(xp.where(t == 0.0, 0.0, e))
+    return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
+
+
+def log_sum_below_peak(xp: Math, t: Array) -> Array:
+    return xp.log1p(excess_over_one(xp, t, xp.exp(t)))
+
+
+def half_below_peak(xp: Math, x: Array, where: Array | None) -> Array:
+    """Half of `below_peak`. It cannot overflow, so it is -inf only where a probability is 0."""
+    x = masked(xp, x, where, -math.inf)
+    return below_peak(xp, 0.5 * x, 0.5 * xp.row_max(x))
+
+
+def is_dropped(xp: Math, x: Array, where: Array | None) -> Array:
+    return masked(xp, x, where, -math.inf) == -math.inf
+
+
+def kept_count(xp: Math, where: Array | None) -> Array:
+    return xp.row_size if where is None else xp.row_sum(xp.spread(xp.where(where, 1.0, 0.0)))
+
+
+def centred(xp: Math, p: Array, v: Array) -> Array:
+    """v less its mean under p. Where v is near that mean, the second pass recovers the rest."""
+    v = v - xp.row_sum(weighted(xp, p, v))
+    return v - xp.row_sum(weighted(xp, p, v))
+
+
+def _sum_of_others(xp: Math, v: Array, is_peak: Array) -> Array:
+    """Σ v - v, without cancellation at a row's only peak."""
+    at_peaks = xp.row_sum(xp.where(is_peak, v, 0.0))
+    elsewhere = xp.row_sum(xp.where(is_peak, 0.0, v))
+    return xp.where(is_peak, elsewhere + (at_peaks - v), (elsewhere + at_peaks) - v)
+
+
+def _less_share(xp: Math, p: Array, v: Array) -> Array:
+    is_peak = p > 0.5
+    complement = xp.where(is_peak, _sum_of_others(xp, p, is_peak), 1.0 - p)
+    return v * complement - weighted(xp, p, _sum_of_others(xp, v, is_peak))
+
+
+def _less_share_jvp(xp: Math, tangents: Mapping[str, Array], p: Array, v: Array) -> Array:
+    return added(
+        -tangent * xp.row_sum(v) if name == "p" else less_share_of_sum(xp, p, tangent)
+        for name, tangent in tangents.items()
+    )
+
+
+_LESS_SHARE = Rowwise(
+    name="less_share",
+    data=("p", "v"),
+    value=_less_share,
+    rule=Products(
+        vjp=lambda xp, grad, p, v: {"p": -grad * xp.row_sum(v), "v": centred(xp, p, grad)},
+        jvp=_less_share_jvp,
+    ),
+)
+
+
+def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
+    """v - p·Σ v, for p that sums to 1. Autodiff of the formula would cancel at a confident peak."""
+    return xp.apply(_LESS_SHARE, p=p, v=v)
+
+
+# softmax
+
+
+def _softmax(xp: Math, x: Array, where: Array | None) -> Array:
+    x = masked(xp, x, where, -math.inf)
+    e = xp.exp(below_peak(xp, x, xp.row_max(x)))
+    total = xp.row_sum(e)
+    return masked(xp, e * (1.0 / xp.where(total == 0.0, 1.0, total)), where, 0.0)
+
+
+def _softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
+    """The Jacobian is symmetric, so this serves both modes."""
+    p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
+    return xp.where(dropped, 0.0, weighted(xp, p, centred(xp, p, xp.where(dropped, 0.0, v))))
+
+
+SOFTMAX: Rowwise = Rowwise(
+    name="softmax",
+    masks=("where",),
+    optional=("where",),
+    value=_softmax,
+    rule=Products(
+        vjp=lambda xp, grad, x, where: {"x": _softmax_product(xp, grad, x, where)},
+        jvp=lambda xp, tangents, x, where: _softmax_product(xp, tangents["x"], x, where),
+    ),
+    bounds=Bounds(value=7, first=7, second=10, half=0.502),
+)
+
+
+@public(SOFTMAX)
+def softmax(
+    x: Data[ArrayT],
+    /,
+    axis: Axis = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: AnyArray | None = None,
+) -> ArrayT:
+    """e^x / Σ e^x along `axis`: an int, a tuple, or None for all.
+
+    Entries that are -inf, or False in `where`, get 0 and gradient 0, even if the whole row is so.
+    Entries of +inf share 1 equally.
+
+    >>> softmax(np.array([[1.0, 1.0, np.nan], [0.0, np.inf, 0.0]]), where=[True, True, False])
+    array([[0.5, 0.5, 0. ],
+           [0. , 1. , 0. ]])
+    """
+    return dispatch(SOFTMAX, x=x, axis=axis, where=where, out=out)
+
+
+# log_softmax
+
+
+def _log_softmax(xp: Math, x: Array, where: Array | None) -> Array:
+    x = masked(xp, x, where, -math.inf)
+    t = below_peak(xp, x, xp.row_max(x))
+    return masked(xp, t - log_sum_below_peak(xp, t), where, -math.inf)
+
+
+def _log_softmax_vjp(xp: Math, grad: Array, x: Array, where: Array | None) -> dict[str, Array]:
+    p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
+    return {"x": xp.where(dropped, 0.0, less_share_of_sum(xp, p, xp.where(dropped, 0.0, grad)))}
+
+
+def _log_softmax_jvp(
+    xp: Math, tangents: Mapping[str, Array], x: Array, where: Array | None
+) -> Array:
+    p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
+    return xp.where(dropped, 0.0, centred(xp, p, xp.where(dropped, 0.0, tangents["x"])))
+
+
+LOG_SOFTMAX = Rowwise(
+    name="log_softmax",
+    masks=("where",),
+    optional=("where",),
+    value=_log_softmax,
+    rule=Products(_log_softmax_vjp, _log_softmax_jvp),
+    bounds=Bounds(value=4, first=7, second=10, half=0.502),
+)
+
+
+@public(LOG_SOFTMAX)
+def log_softmax(
+    x: Data[ArrayT],
+    /,
+    axis: Axis = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: AnyArray | None = None,
+) -> ArrayT:
+    """x - log Σ e^x along `axis`: an int, a tuple, or None for all.
+
+    Entries that are -inf, or False in `where`, get -inf, and no gradient passes to or from them.
+    A confident prediction is not rounded to 0:
+
+    >>> log_softmax(np.array([0.0, -50.0]))
+    array([-1.92874985e-22, -5.00000000e+01])
+    """
+    return dispatch(LOG_SOFTMAX, x=x, axis=axis, where=where, out=out)
+
+
+# The backward ops take a rounded result y, which need not sum to 1, and are exact for it as given.
+
+
+def _less_mean(xp: Math, v: Array, y: Array) -> Array:
+    """v - Σ y·v."""
+    return weighted(xp, 1.0 - y, v) - _sum_of_others(xp, weighted(xp, y, v), y > 0.5)
+
+
+def _unless_zero(xp: Math, y: Array, v: Array) -> Array:
+    # A probability of 0 may be a masked slot, whose NaN has no effect.
+    return xp.where((y == 0.0) & ~xp.isfinite(v), 0.0, v)
+
+
+def _softmax_backward(xp: Math, grad: Array, y: Array) -> Array:
+    return xp.where(y == 0.0, 0.0, y * _less_mean(xp, _unless_zero(xp, y, grad), y))
+
+
+def _softmax_backward_vjp(xp: Math, v: Array, /, grad: Array, y: Array) -> dict[str, Array]:
+    grad, v = _unless_zero(xp, y, grad), _unless_zero(xp, y, v)
+    return {
+        "grad": y * _less_mean(xp, v, y),
+        "y": v * _less_mean(xp, grad, y) - grad * xp.row_sum(y * v),
+    }
+
+
+def _softmax_backward_jvp(xp: Math, tangents: Mapping[str, Array], grad: Array, y: Array) -> Array:
+    grad, terms = _unless_zero(xp, y, grad), []
+    if "grad" in tangents:
+        terms.append(y * _less_mean(xp, _unless_zero(xp, y, tangents["grad"]), y))
+    if "y" in tangents:
+        dy = tangents["y"]
+        terms.append(dy * _less_mean(xp, grad, y) - y * xp.row_sum(dy * grad))
+    return added(terms)
+
+
+SOFTMAX_BACKWARD = Rowwise(
+    name="softmax_backward",
+    data=("grad", "y"),
+    value=_softmax_backward,
+    rule=Products(_softmax_backward_vjp, _softmax_backward_jvp),
+    bounds=Bounds(value=5, first=7, second=10, half=0.502),
+)
+
+
+@public(SOFTMAX_BACKWARD)
+def softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
+    """y·(grad - Σ y·grad): the gradient of `softmax`, from its result y.
+
+    A 16-bit y has lost digits that `vjp`, which starts from the input, still has. An entry where y
+    is 0 counts as masked, so a NaN in `grad` has no effect there.
+
+    >>> softmax_backward(np.array([1.0, 0.0]), np.array([0.5, 0.5]))
+    array([ 0.25, -0.25])
+    """
+    return dispatch(SOFTMAX_BACKWARD, grad=grad, y=y, axis=axis)
+
+
+def _unless_dropped(xp: Math, y: Array, v: Array) -> Array:
+    return xp.where(y == -math.inf, 0.0, v)
+
+
+def _one_minus_exp(xp: Math, y: Array) -> Array:
+    # torch differentiates expm1 as its result plus 1, which cancels far below 0.
+    return xp.where(y < -1.0, 1.0 - xp.exp(y), -xp.expm1(y))
+
+
+def _log_softmax_backward(xp: Math, grad: Array, y: Array) -> Array:
+    grad = _unless_dropped(xp, y, grad)
+    others = _sum_of_others(xp, grad, y > -math.log(2))
+    return _unless_dropped(xp, y, _one_minus_exp(xp, y) * grad - weighted(xp, xp.exp(y), others))
+
+
+def _log_softmax_backward_vjp(xp: Math, v: Array, /, grad: Array, y: Array) -> dict[str, Array]:
+    p, v = xp.exp(y), _unless_dropped(xp, y, v)
+    others = _sum_of_others(xp, p * v, y > -math.log(2))
+    return {
+        "grad": _unless_dropped(xp, y, _one_minus_exp(xp, y) * v - others),
+        "y": _unless_dropped(xp, y, -p * v * xp.row_sum(_unless_dropped(xp, y, grad))),
+    }
+
+
+def _log_softmax_backward_jvp(
+    xp: Math, tangents: Mapping[str, Array], grad: Array, y: Array
+) -> Array:
+    terms = []
+    if "grad" in tangents:  # the op is linear in grad
+        terms.append(_log_softmax_backward(xp, tangents["grad"], y))
+    if "y" in tangents:  # and its Jacobian in y is diagonal
+        terms.append(_log_softmax_backward_vjp(xp, tangents["y"], grad, y)["y"])
+    return added(terms)
+
+
+LOG_SOFTMAX_BACKWARD = Rowwise(
+    name="log_softmax_backward",
+    data=("grad", "y"),
+    value=_log_softmax_backward,
+    rule=Products(_log_softmax_backward_vjp, _log_softmax_backward_jvp),
+    bounds=Bounds(value=5, first=7, second=10, half=0.502),
+)
+
+
+@public(LOG_SOFTMAX_BACKWARD)
+def log_softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
+    """grad - e^y·Σ grad: the gradient of `log_softmax`, from its result y.
+
+    No gradient passes to or from an entry where y is -inf.
+
+    >>> log_softmax_backward(np.array([1.0, 0.0]), np.array([-1e-20, -46.0]))
+    array([ 1.00000000e-20, -1.05306174e-20])
+    """
+    return dispatch(LOG_SOFTMAX_BACKWARD, grad=grad, y=y, axis=axis)

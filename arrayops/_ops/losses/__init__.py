@@ -1,0 +1,1 @@
+"""Cross-entropies, entropy and KL divergence."""

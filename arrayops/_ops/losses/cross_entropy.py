@@ -1,0 +1,255 @@
+"""Cross-entropy losses. Each is a sum of terms of one sign, so a confident loss is not lost."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
+from arrayops._definition.losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
+from arrayops._definition.op import Bounds, Op
+from arrayops._definition.options import between, one_of, optional_integer
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math, Numbers
+from arrayops._formula.rules import Partials
+from arrayops._ops.activations.sigmoids import LOG_SIGMOID, SIGMOID
+from arrayops._ops.guards import (
+    any_unless_nan,
+    lifted,
+    lifted_exp,
+    masked,
+    masked_partials,
+    nan_or_zero,
+    tail_factor,
+    weighted,
+)
+from arrayops._ops.logspace.softmax import (
+    LOG_SOFTMAX,
+    SOFTMAX,
+    half_below_peak,
+    is_dropped,
+    kept_count,
+    less_share_of_sum,
+    log_sum_below_peak,
+)
+from arrayops._runtime.dispatch import dispatch
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+_REDUCTION = {"reduction": one_of("mean", "sum", "none")}
+
+
+def _times(xp: Math, weight: Array | None, x: Array) -> Array:
+    return x if weight is None else weighted(xp, weight, x)
+
+
+# cross_entropy
+
+
+class _Classes(NamedTuple):
+    keep: Array | None
+    """`where`, and False throughout an ignored row."""
+    share: Array
+    """The target as probabilities, smoothed."""
+    weight: Array | None
+    mass: Array
+    """share · weight."""
+
+
+def _classes(
+    xp: Math,
+    target: Array,
+    where: Array | None,
+    weight: Array | None,
+    label_smoothing: Numbers,
+    has_labels: bool,
+) -> _Classes:
+    trust, doubt = label_smoothing
+    count = kept_count(xp, where)
+    floor, keep = doubt / xp.where(count == 0.0, 1.0, count), where
+    if has_labels:
+        floor = xp.where(target == OUT_OF_RANGE, math.nan, floor)
+        keep = (target != IGNORED) if where is None else where & (target != IGNORED)
+        floor = xp.where(keep, floor, 0.0)
+        share = xp.where(xp.position == target, trust + floor, floor)
+        counts = share != 0.0  # only the weights in use
+    else:
+        share = trust * target + masked(xp, floor, keep, 0.0)
+        # A masked class counts only if the target is on it.
+        counts = None if keep is None else keep | (share > 0.0)
+        share = masked(xp, share, counts, 0.0)
+    if weight is not None:
+        weight = masked(xp, weight, counts, 0.0)
+    return _Classes(keep, share, weight, share if weight is None else weighted(xp, share, weight))
+
+
+def _cross_entropy(xp: Math, logits: Array, **operands: Any) -> Array:
+    keep, _, _, mass = _classes(xp, **operands)
+    half = half_below_peak(xp, logits, keep)
+    log_total = log_sum_below_peak(xp, xp.nonpositive(2.0 * half))
+    return xp.row_sum(mass) * log_total - 2.0 * xp.row_sum(weighted(xp, mass, half))
+
+
+def _cross_entropy_partials(
+    xp: Math, logits: Array, mean: Array | None = None, **operands: Any
+) -> dict[str, tuple[Array, Array]]:
+    keep, share, weight, mass = _classes(xp, **operands)
+    p, dropped = xp.apply(SOFTMAX, x=logits, where=keep), is_dropped(xp, logits, keep)
+    is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)  # an infinite loss
+    partials = {"logits": -less_share_of_sum(xp, p, xp.where(dropped, 0.0, mass))}
+    if weight is not None or not operands["has_labels"]:
+        surprise = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
+        trust, _ = operands["label_smoothing"]
+        partials["target"] = _times(xp, weight, trust * surprise)
+        partials["weight"] = weighted(xp, share, surprise)
+    if mean is not None:  # a label's weight is in the divisor too
+        is_label = (xp.position == operands["target"]) & ~xp.isinf(mean)
+        partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
+    return {name: (partial, is_off) for name, partial in partials.items()}
+
+
+def _label_weight(xp: Math, target: Array, weight: Array | None, **unused: Any) -> tuple[Array]:
+    if weight is None:
+        return (xp.where(target == IGNORED, 0.0, 1.0),)
+    return (xp.row_sum(xp.where(xp.position == target, weight, 0.0)),)
+
+
+_ROW_LOSS: dict[str, Any] = {
+    "data": ("logits",),
+    "parameters": ("target", "weight"),
+    "masks": ("where",),
+    "reduces": True,
+    "rule": masked_partials(_cross_entropy_partials),
+}
+_ROW_LOSSES = Rowwise(name="row_losses", value=_cross_entropy, **_ROW_LOSS)
+"""A step of its own, for the derivative in `weight` holds the mean, and is differentiated too."""
+
+CROSS_ENTROPY = ClassLoss(
+    name="cross_entropy",
+    labels=("target",),
+    by_entry=("weight",),
+    optional=("weight", "where"),
+    options={"ignore_index": optional_integer, "label_smoothing": between(0, 1), **_REDUCTION},
+    value=lambda xp, **operands: xp.apply(_ROW_LOSSES, **operands),
+    label_weight=_label_weight,
+    bounds=Bounds(value=6, first=9, second=10, half=0.502),
+    **_ROW_LOSS,
+)
+
+
+@public(CROSS_ENTROPY)
+def cross_entropy(
+    logits: Data[ArrayT],
+    target: ArrayLike,
+    /,
+    *,
+    axis: Axis = -1,
+    where: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+) -> ArrayT:
+    """-Σ weight·target·log_softmax(logits) along `axis`, and then the mean or sum of the rows.
+
+    `target` is integer labels, with the logits' shape less `axis`, or floating-point probabilities
+    with their whole shape. `weight` has one number for each class. `label_smoothing` moves that
+    share of the target evenly onto the classes that `where` keeps. With labels, the mean divides by
+    the weights of those that are not `ignore_index`, and is 0 if there are none.
+
+    A target on a class that is masked or -inf gives inf, and that row has gradient 0. A label out
+    of range is refused; on a GPU or in a traced call, where it cannot be seen, its row gives NaN.
+
+    >>> cross_entropy(np.array([[50.0, 0.0], [np.nan, 0.0]]), [0, -100], ignore_index=-100)
+    np.float64(1.9287498479639178e-22)
+    """
+    return dispatch(
+        CROSS_ENTROPY,
+        logits=logits,
+        target=target,
+        axis=axis,
+        where=where,
+        weight=weight,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        reduction=reduction,
+    )
+
+
+# binary_cross_entropy_with_logits
+
+
+def _binary(
+    xp: Math, logits: Array, target: Array, weight: Array | None, pos_weight: Array | None
+) -> Array:
+    no, yes = 1.0 - target, _times(xp, pos_weight, target)
+    t = xp.minus_abs(logits)
+    if weight is not None:
+        no, yes = weighted(xp, no, weight), weighted(xp, yes, weight)
+    bend = (no + yes) * xp.log1p(lifted_exp(xp, t)) * tail_factor(xp, t)
+    return bend - weighted(xp, xp.where(logits > 0.0, no, yes), t)
+
+
+def _binary_partials(
+    xp: Math, logits: Array, target: Array, weight: Array | None, pos_weight: Array | None
+) -> dict[str, Array]:
+    no, yes = 1.0 - target, _times(xp, pos_weight, target)
+    partials = {"target": nan_or_zero(xp, target) - logits}
+    if weight is None and pos_weight is None:
+        slope = no * xp.apply(SIGMOID, x=logits) - yes * xp.apply(SIGMOID, x=-logits)
+        return partials | {"logits": slope}
+
+    def pull(share: Array, t: Array) -> Array:
+        # Rounding may double the very least curvatures, and a large weight would make that count.
+        near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, lifted(xp, t))
+        return _times(xp, weight, share * xp.apply(SIGMOID, x=near)) * tail_factor(xp, t)
+
+    if_no, if_yes = -xp.apply(LOG_SIGMOID, x=-logits), -xp.apply(LOG_SIGMOID, x=logits)
+    if pos_weight is not None:
+        partials["target"] = weighted(xp, pos_weight, if_yes) - if_no + nan_or_zero(xp, target)
+        partials["pos_weight"] = weighted(xp, target, if_yes)
+    partials = {name: _times(xp, weight, partial) for name, partial in partials.items()}
+    return partials | {
+        "logits": pull(no, logits) - pull(yes, -logits),
+        "weight": weighted(xp, no, if_no) + weighted(xp, yes, if_yes),
+    }
+
+
+BINARY_CROSS_ENTROPY: Op = Loss(
+    name="binary_cross_entropy_with_logits",
+    parameters=("target", "weight", "pos_weight"),
+    optional=("weight", "pos_weight"),
+    options=_REDUCTION,
+    value=_binary,
+    rule=Partials(_binary_partials),
+    bounds=Bounds(value=6, first=8, second=32, half=0.502),
+)
+
+
+@public(BINARY_CROSS_ENTROPY)
+def binary_cross_entropy_with_logits(
+    logits: Data[ArrayT],
+    target: ArrayLike,
+    /,
+    *,
+    weight: ArrayLike | None = None,
+    pos_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+) -> ArrayT:
+    """-weight·(pos_weight·target·log σ(logits) + (1 - target)·log σ(-logits)), then reduced.
+
+    The other arrays broadcast to the logits, and never enlarge them. An infinite logit gives 0 if
+    the target agrees with it, and inf if not. The mean of no entries is 0.
+
+    >>> binary_cross_entropy_with_logits([-50.0, np.inf], [0, 1], reduction="none")
+    array([1.92874985e-22, 0.00000000e+00])
+    """
+    return dispatch(
+        BINARY_CROSS_ENTROPY,
+        logits=logits,
+        target=target,
+        weight=weight,
+        pos_weight=pos_weight,
+        reduction=reduction,
+    )

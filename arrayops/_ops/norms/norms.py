@@ -1,0 +1,219 @@
+"""Norms and normalisations. They hold wherever the result is in range, and hide no epsilon."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
+from arrayops._definition.op import Bounds
+from arrayops._definition.options import flag, positive_or_zero
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math, added
+from arrayops._formula.rules import Huge, Partials, Products
+from arrayops._ops.guards import nan_or_zero
+from arrayops._ops.norms.standardise import (
+    STANDARDISED,
+    Size,
+    huge_product,
+    scaled,
+    standardised_product,
+)
+from arrayops._runtime.dispatch import dispatch
+
+
+def _unit(xp: Math, x: Array) -> Array:
+    return xp.apply(STANDARDISED, x=xp.spread(x), size="length", eps=None)
+
+
+# vector_norm
+
+
+def _vector_norm(xp: Math, x: Array) -> Array:
+    row = scaled(xp, x, "length", None)
+    is_infinite = row.scale == 0.0
+    return row.size / xp.where(is_infinite, 1.0, row.scale) + xp.where(is_infinite, math.inf, 0.0)
+
+
+def _merge_norms(xp: Math, terms: Array) -> tuple[Array]:
+    return (_vector_norm(xp, terms),)
+
+
+VECTOR_NORM = Rowwise(
+    name="vector_norm",
+    reduces=True,
+    options={"keepdims": flag},
+    value=_vector_norm,
+    merge=_merge_norms,
+    rule=Partials(lambda xp, x: {"x": _unit(xp, x)}),
+    bounds=Bounds(value=4, first=6, second=12, half=0.502),
+)
+
+
+@public(VECTOR_NORM)
+def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False) -> ArrayT:
+    """√Σ x² along `axis`: an int, a tuple, or None for all.
+
+    No square overflows or underflows. The norm of zeros is 0, with derivatives 0.
+
+    >>> vector_norm(np.array([[3e200, 4e200], [3e-200, 4e-200]]), axis=1)
+    array([5.e+200, 5.e-200])
+    """
+    return dispatch(VECTOR_NORM, x=x, axis=axis, keepdims=keepdims)
+
+
+# normalize
+
+
+NORMALIZE = Rowwise(
+    name="normalize",
+    value=_unit,
+    rule=Products(
+        vjp=lambda xp, grad, x: {"x": standardised_product(xp, grad, x, "length", None)},
+        jvp=lambda xp, tangents, x: standardised_product(xp, tangents["x"], x, "length", None),
+    ),
+    bounds=Bounds(value=5, first=9, second=12, half=0.502),
+)
+
+
+@public(NORMALIZE)
+def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
+    """x / √Σ x² along `axis`: an int, a tuple, or None for all.
+
+    Zeros give zeros, with derivatives 0. Infinite entries count as equally large.
+
+    >>> normalize(np.array([[3e-200, 4e-200], [0.0, 0.0], [-np.inf, 7.0]]))
+    array([[ 0.6,  0.8],
+           [ 0. ,  0. ],
+           [-1. ,  0. ]])
+    """
+    return dispatch(NORMALIZE, x=x, axis=axis)
+
+
+# cosine_similarity
+
+
+def _cosine(xp: Math, x1: Array, x2: Array) -> Array:
+    u1, u2 = _unit(xp, x1), _unit(xp, x2)
+    # Near ±1 the chord between them says more, and a vector with itself gives exactly 1.
+    above, below = (0.5 * xp.row_sum(chord * chord) for chord in (u1 - u2, u1 + u2))
+    cosine = xp.row_sum(u1 * u2)
+    return xp.where(cosine > 0.5, 1.0 - above, xp.where(cosine < -0.5, below - 1.0, cosine))
+
+
+def _cosine_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Huge]:
+    return {
+        "x1": huge_product(xp, _unit(xp, x2), xp.spread(x1), "length", None),
+        "x2": huge_product(xp, _unit(xp, x1), xp.spread(x2), "length", None),
+    }
+
+
+COSINE_SIMILARITY = Rowwise(
+    name="cosine_similarity",
+    reduces=True,
+    data=("x1", "x2"),
+    value=_cosine,
+    rule=Partials(_cosine_partials),
+    bounds=Bounds(value=6, first=10, second=12, half=0.502),
+)
+
+
+@public(COSINE_SIMILARITY)
+def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) -> ArrayT:
+    """Σ x1·x2 / (‖x1‖·‖x2‖) along `axis`. x1 and x2 broadcast first, along `axis` too.
+
+    It stays in [-1, 1]. With a vector of zeros it is 0, with derivatives 0.
+
+    >>> cosine_similarity(np.array([1e-200, 0.0]), np.array([[3.0, 4.0], [0.0, 0.0]]))
+    array([0.6, 0. ])
+    """
+    return dispatch(COSINE_SIMILARITY, x1=x1, x2=x2, axis=axis)
+
+
+# layer_norm and rms_norm
+
+
+def _affine(name: str, size: Size, parameters: tuple[str, ...], bounds: Bounds) -> Rowwise:
+    """The op x̂·weight + bias, where x̂ is the standardised row."""
+
+    def times(weight: Array | None, v: Array) -> Array:
+        return v if weight is None else weight * v
+
+    def value(xp: Math, x: Array, eps: Array, weight: Array | None, bias: Array = None) -> Array:
+        y = times(weight, xp.apply(STANDARDISED, x=x, size=size, eps=eps))
+        return y if bias is None else y + bias
+
+    def by_entry(xp: Math, x: Array, eps: Array) -> dict[str, Array]:
+        u = xp.apply(STANDARDISED, x=x, size=size, eps=eps)
+        return {"weight": u, "bias": 1.0 + nan_or_zero(xp, u)}
+
+    def vjp(xp: Math, grad: Array, x: Array, eps: Array, **given: Any) -> dict[str, Array]:
+        gradients = {"x": standardised_product(xp, times(given["weight"], grad), x, size, eps)}
+        if names := [name for name in parameters if given[name] is not None]:
+            partials = by_entry(xp, x, eps)
+            gradients |= {name: grad * partials[name] for name in names}
+        return gradients
+
+    def jvp(xp: Math, tangents: Mapping[str, Array], x: Array, eps: Array, **given: Any) -> Array:
+        return added(
+            times(given["weight"], standardised_product(xp, v, x, size, eps))
+            if name == "x"
+            else v * by_entry(xp, x, eps)[name]
+            for name, v in tangents.items()
+        )
+
+    return Rowwise(
+        name=name,
+        parameters=parameters,
+        by_entry=parameters,
+        optional=parameters,
+        options={"eps": positive_or_zero},
+        value=value,
+        rule=Products(vjp, jvp),
+        bounds=bounds,
+    )
+
+
+LAYER_NORM = _affine(
+    "layer_norm", "deviation", ("weight", "bias"), Bounds(value=6, first=7, second=10, half=0.502)
+)
+RMS_NORM = _affine("rms_norm", "rms", ("weight",), Bounds(value=8, first=10, second=12, half=0.502))
+
+
+@public(LAYER_NORM)
+def layer_norm(
+    x: Data[ArrayT],
+    /,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    eps: float = 1e-5,
+) -> ArrayT:
+    """(x - mean) / √(variance + eps) · weight + bias, along `axis`: an int, a tuple, or None.
+
+    `weight` and `bias` have the shape of those axes. A common offset costs no precision, and a
+    constant row gives exactly `bias`, even with an `eps` of 0.
+
+    >>> layer_norm(np.array([[1e16, 1e16 + 2], [7.0, 7.0]]), eps=0)
+    array([[-1.,  1.],
+           [ 0.,  0.]])
+    """
+    return dispatch(LAYER_NORM, x=x, weight=weight, bias=bias, axis=axis, eps=eps)
+
+
+@public(RMS_NORM)
+def rms_norm(
+    x: Data[ArrayT], /, weight: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-6
+) -> ArrayT:
+    """x / √(mean of x² + eps) · weight, along `axis`: an int, a tuple, or None for all.
+
+    `weight` has the shape of those axes. Zeros give zeros, even with an `eps` of 0.
+
+    >>> rms_norm(np.array([1e200, -1e200]), [1, 3])
+    array([ 1., -3.])
+    """
+    return dispatch(RMS_NORM, x=x, weight=weight, axis=axis, eps=eps)

@@ -1,0 +1,134 @@
+"""Distances. Points are subtracted first: |x|² + |y|² - 2x·y loses them far from the origin."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from arrayops._base.dtypes import Array
+from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
+from arrayops._definition.op import Bounds, Op
+from arrayops._definition.options import count, flag, one_of
+from arrayops._definition.pairwise import Pairwise
+from arrayops._definition.public import public
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math
+from arrayops._formula.rules import Partials, Products
+from arrayops._runtime.dispatch import dispatch
+
+PAIR_OPTIONS = {"feature_ndims": count, "paired": flag}
+
+
+# safe_sqrt
+
+
+def guarded_sqrt(xp: Math, x: Array) -> Array:
+    return xp.where(x == 0.0, 0.0, xp.sqrt(xp.where(x == 0.0, 1.0, x)))
+
+
+def guarded_sqrt_slope(xp: Math, x: Array) -> Array:
+    # Differentiating 0.5 / √x would pass through twice the result, which may overflow.
+    return xp.where(x == 0.0, 0.0, 1.0 / (2.0 * xp.sqrt(xp.where(x == 0.0, 1.0, x))))
+
+
+SAFE_SQRT = Op(
+    name="safe_sqrt",
+    value=guarded_sqrt,
+    rule=Partials(lambda xp, x: {"x": guarded_sqrt_slope(xp, x)}),
+    bounds=Bounds(value=1, first=4, second=10, half=0.501),
+)
+
+
+@public(SAFE_SQRT)
+def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+    """√x, with every derivative 0 at 0. A negative x gives NaN.
+
+    Do not build a kernel on it: the kernel's second derivative at equal points would silently be
+    0, where that of Matérn 3/2 is -3. Use `matern` or `rbf`.
+
+    >>> ao.vjp(safe_sqrt, np.array([0.0, 4.0]))[1](1.0)
+    (array([0.  , 0.25]),)
+    """
+    return dispatch(SAFE_SQRT, x=x, out=out)
+
+
+# cdist
+
+
+def _length(xp: Math, offset: Array) -> Array:
+    # A subnormal square has lost its digits, so such points count as equal.
+    square = xp.row_sum(offset * offset)
+    return guarded_sqrt(xp, xp.where(square < xp.smallest_normal, 0.0, square))
+
+
+def over_length(xp: Math, v: Array, length: Array) -> Array:
+    return xp.where(length == 0.0, 0.0, v / xp.where(length == 0.0, 1.0, length))
+
+
+def _direction(xp: Math, x: Array) -> Array:
+    length = _length(xp, x)
+    is_infinite = xp.isinf(x) & xp.isinf(length)
+    return xp.where(is_infinite, xp.where(x > 0.0, 1.0, -1.0), over_length(xp, x, length))
+
+
+def _direction_product(xp: Math, v: Array, x: Array) -> Array:
+    """(I - uuᵀ)v / r. Written in r², its terms would overflow and cancel near 0."""
+    u = xp.apply(DIRECTION, x=x)
+    return over_length(xp, v - u * xp.row_sum(u * v), _length(xp, x))
+
+
+DIRECTION: Rowwise = Rowwise(
+    name="direction",
+    value=_direction,
+    rule=Products(
+        vjp=lambda xp, grad, x: {"x": _direction_product(xp, grad, x)},
+        jvp=lambda xp, tangents, x: _direction_product(xp, tangents["x"], x),
+    ),
+)
+"""The unit vector along x, which is the gradient of its length; 0 at 0."""
+
+
+def _cdist(xp: Math, x: Array, y: Array, metric: str) -> Array:
+    offset = x - y
+    return _length(xp, offset) if metric == "euclidean" else xp.row_sum(offset * offset)
+
+
+def _cdist_partials(xp: Math, x: Array, y: Array, metric: str) -> dict[str, Array]:
+    offset = x - y
+    if metric == "euclidean":
+        slope = xp.apply(DIRECTION, x=offset)
+    else:  # a NaN in one feature spreads to the pair's others
+        slope = offset * xp.where(xp.isnan(xp.row_sum(offset * offset)), math.nan, 2.0)
+    return {"x": slope, "y": -slope}
+
+
+CDIST = Pairwise(
+    name="cdist",
+    options={"metric": one_of("euclidean", "sqeuclidean"), **PAIR_OPTIONS},
+    value=_cdist,
+    rule=Partials(_cdist_partials),
+    bounds=Bounds(value=3, first=3, second=12, half=0.505, plus_sqrt_d=True),
+)
+
+
+@public(CDIST)
+def cdist(
+    x: Data[ArrayT],
+    y: ArrayLike | None = None,
+    /,
+    metric: Literal["euclidean", "sqeuclidean"] = "euclidean",
+    *,
+    feature_ndims: int = 1,
+    paired: bool = False,
+) -> ArrayT:
+    """The distance from each point of x to each point of y, which defaults to x.
+
+    x has shape (..., n, *features) and y (..., m, *features), with `feature_ndims` feature axes;
+    the result has (..., n, m). With `paired`, x and y broadcast and each pair gives one value.
+    Equal points are exactly 0 apart, with gradient 0.
+
+    >>> cdist(np.array([1700000000.0, 1700000001.0]), feature_ndims=0)
+    array([[0., 1.],
+           [1., 0.]])
+    """
+    return dispatch(CDIST, x=x, y=y, metric=metric, feature_ndims=feature_ndims, paired=paired)

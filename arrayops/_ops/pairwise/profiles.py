@@ -1,0 +1,157 @@
+"""The Matérn correlation 2^(1-ν)/Γ(ν) · z^ν K_ν(z), as a function of s = z²/2ν.
+
+It is differentiated in the squared distance s, where it is smooth: through √s, the gradient at
+equal points would be NaN, and a guard on the root would make the second derivative 0.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+from arrayops._base.dtypes import Array
+from arrayops._definition.op import Op
+from arrayops._definition.rowwise import Rowwise
+from arrayops._formula.primitives import Math, Numbers, polynomial
+from arrayops._formula.rules import Partials, Products
+from arrayops._ops.guards import lifted_exp, tail_factor
+from arrayops._ops.pairwise.bessel import Constants, unpacked
+from arrayops._ops.pairwise.distances import DIRECTION, guarded_sqrt, guarded_sqrt_slope
+
+CLOSED_FORMS = (0.5, 1.5, 2.5, math.inf)
+
+
+class Profile(Protocol):
+    """The correlation and its gradient both lack the factor `tail`, which goes in last."""
+
+    def tail(self, xp: Math, s: Array) -> Array: ...
+
+    def correlation(self, xp: Math, s: Array) -> Array: ...
+
+    def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        """In the offset, as a factor for the pair and one for each feature."""
+
+
+def profile(nu: float | Numbers) -> Profile:
+    return _Closed(nu) if isinstance(nu, float) else _AnyOrder(nu)
+
+
+# A polynomial times an exponential
+
+
+def _exponent(xp: Math, x: Array, nu: float) -> Array:
+    return -x if nu == math.inf else -guarded_sqrt(xp, x)
+
+
+def _correlation(xp: Math, x: Array, nu: float) -> Array:
+    """At x = z², or e^-x for ν = inf."""
+    t = _exponent(xp, x, nu)
+    if nu == 1.5:
+        return (1.0 - t) * lifted_exp(xp, t)
+    if nu == 2.5:
+        return (1.0 + (x * (1 / 3) - t)) * lifted_exp(xp, t)
+    return lifted_exp(xp, t)
+
+
+def _correlation_slope(xp: Math, x: Array, nu: float) -> Array:
+    if nu == math.inf:
+        return -xp.apply(_CORRELATION, x=x, nu=nu)
+    if nu == 0.5:  # infinite at 0, where it only ever meets an offset of 0
+        return -xp.apply(_CORRELATION, x=x, nu=nu) * guarded_sqrt_slope(xp, x)
+    return xp.apply(_CORRELATION, x=x, nu=nu - 1) * (-0.25 / (nu - 1))
+
+
+_CORRELATION: Op = Op(
+    name="correlation",
+    constants=("nu",),
+    value=_correlation,
+    rule=Partials(lambda xp, x, nu: {"x": _correlation_slope(xp, x, nu)}),
+)
+
+
+class _Closed(NamedTuple):
+    nu: float
+
+    @property
+    def _stretch(self) -> float:
+        """The argument of `_CORRELATION`, per unit of s."""
+        return 0.5 if self.nu == math.inf else 2 * self.nu
+
+    def tail(self, xp: Math, s: Array) -> Array:
+        return tail_factor(xp, _exponent(xp, self._stretch * s, self.nu))
+
+    def correlation(self, xp: Math, s: Array) -> Array:
+        return xp.apply(_CORRELATION, x=self._stretch * s, nu=self.nu)
+
+    def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        if self.nu == 0.5:  # not smooth in s, but it is in the distance
+            return -self.correlation(xp, s), xp.apply(DIRECTION, x=offset)
+        return 2 * self._stretch * _correlation_slope(xp, self._stretch * s, self.nu), offset
+
+
+# Any other ν. bessel.py gives the two forms, and their coefficients.
+
+
+def _debye(xp: Math, s: Array, constants: Constants) -> tuple[Array, Array]:
+    """ρ, and the leading term's exponent, at s or else at the edge."""
+    s, nu = xp.where(s < constants.edge, constants.edge, s), constants.nu
+    rho = xp.sqrt(1.0 + s * (2.0 / nu))
+    half_decay = s / (1.0 + rho)  # ν(ρ - 1)/2, which would cancel for a large ν
+    return rho, xp.nonpositive((nu - 0.5) * xp.log1p(half_decay / nu) - 2.0 * half_decay)
+
+
+def _derivative(xp: Math, s: Array, nu: Numbers, order: int) -> Array:
+    """The correlation, its slope in s, or s times its curvature; less the tail's factor."""
+    constants, orders = unpacked(nu, xp.working_dtype)
+    at_zero, c, p, q, r = orders[order]
+    is_zero, is_near = s < xp.smallest_normal, s < constants.edge
+
+    close = xp.where(is_near & ~is_zero, s, constants.edge)
+    w, log_power = (
+        close * (1.0 / constants.edge),
+        constants.mu * (xp.log(close) - constants.log_edge),
+    )
+    near = polynomial(w, p) + polynomial(w, q) * (xp.expm1(log_power) * (1.0 / constants.mu))
+    near = near + c * xp.exp(log_power) / close if order else xp.where(near > 1.0, 1.0, near)
+
+    rho, exponent = _debye(xp, s, constants)
+    factor = polynomial(2.0 * constants.rho_at_edge / rho - 1.0, r)
+    for _ in range(order):
+        factor = factor * (2.0 / (1.0 + rho))
+    far = (factor * s if order == 2 else factor) * lifted_exp(xp, exponent)
+    return xp.where(is_zero, at_zero, xp.where(is_near, near, far))
+
+
+_ANY_CORRELATION = Op(
+    name="any_correlation",
+    value=lambda xp, x, nu: _derivative(xp, x, nu, 0),
+    rule=Partials(lambda xp, x, nu: {"x": _derivative(xp, x, nu, 1)}),
+)
+
+
+def _hessian_product(xp: Math, v: Array, x: Array, nu: Numbers) -> Array:
+    """Through the unit vector, since for a small ν the curvature in s overflows near 0."""
+    s, u = xp.row_sum(x * x), xp.apply(DIRECTION, x=x)
+    along = u * xp.row_sum(u * v)
+    return 2.0 * _derivative(xp, s, nu, 1) * v + 4.0 * _derivative(xp, s, nu, 2) * along
+
+
+_ANY_GRADIENT = Rowwise(
+    name="any_gradient",
+    value=lambda xp, x, nu: 2.0 * _derivative(xp, xp.row_sum(x * x), nu, 1) * x,
+    rule=Products(
+        vjp=lambda xp, grad, x, nu: {"x": _hessian_product(xp, grad, x, nu)},
+        jvp=lambda xp, tangents, x, nu: _hessian_product(xp, tangents["x"], x, nu),
+    ),
+)
+
+
+class _AnyOrder(NamedTuple):
+    nu: Numbers
+
+    def tail(self, xp: Math, s: Array) -> Array:
+        return tail_factor(xp, _debye(xp, s, unpacked(self.nu, xp.working_dtype)[0])[1])
+
+    def correlation(self, xp: Math, s: Array) -> Array:
+        return xp.apply(_ANY_CORRELATION, x=s, nu=self.nu)
+
+    def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        return 1.0, xp.apply(_ANY_GRADIENT, x=offset, nu=self.nu)

@@ -1,0 +1,136 @@
+"""The reference and the inputs of each op. A function of one array may need no entry here."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import arrayops as ao
+from arrayops._definition.public import OP_OF_FUNCTION
+from arrayops.conformance._cases.binary import Binary
+from arrayops.conformance._cases.elementwise import Backward, Elementwise
+from arrayops.conformance._cases.family import Family
+from arrayops.conformance._cases.losses import Classes, Divergence, Entropy, TwoClasses
+from arrayops.conformance._cases.norms import Layers, VectorPairs, Vectors
+from arrayops.conformance._cases.oracle import Formula
+from arrayops.conformance._cases.pairs import Distances, Kernels
+from arrayops.conformance._cases.products import Products
+from arrayops.conformance._cases.rows import MeanRows, Rows, RowsBackward, Scans, WeightedRows
+from arrayops.conformance._cases.user_function import UserFunction
+from arrayops.conformance._reference import binary, elementwise, losses, norms, pairs, rows, scans
+from arrayops.conformance._reference.elementwise import backward, forward
+
+
+@dataclass(frozen=True)
+class OpUnderTest:
+    """An op under test."""
+
+    function: Callable[..., Any]
+    formula: Formula
+    inputs: Family
+    user_function: UserFunction | None = None
+    """Someone's own function, which is called in its place."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether its value is itself a gradient."""
+        return self.name.endswith("_backward")
+
+    @cached_property
+    def data_names(self) -> tuple[str, ...]:
+        """The arrays that decide the result's dtype."""
+        return tuple(name for name in self.positional_names if name != "target")
+
+    @cached_property
+    def positional_names(self) -> tuple[str, ...]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return tuple(each.name for each in parameters if each.kind is each.POSITIONAL_ONLY)
+
+    @cached_property
+    def takes_out(self) -> bool:
+        if self.user_function and not self.user_function.name_for("out"):
+            return False
+        return "out" in inspect.signature(self.function).parameters
+
+
+def _of_one_array(function: Callable[..., Any], inputs: Family | None = None) -> OpUnderTest:
+    """Its reference has its name."""
+    derivatives = getattr(elementwise, function.__name__)
+    return OpUnderTest(function, forward(derivatives), inputs or Elementwise())
+
+
+def _each(name: str, *values: Any) -> tuple[dict[str, Any], ...]:
+    return tuple({name: value} for value in values)
+
+
+# With a small beta, exp(beta·x) is subnormal long before softplus is.
+_BETAS = ({}, *_each("beta", 0.001, 2.5))
+_SLOPES = ({}, *_each("negative_slope", 0.0, 1.0, -2.3))
+_ALPHAS = ({}, *_each("alpha", 0.03, 7.0))
+_GELUS = _each("approximate", "none", "tanh")
+_PROBABILITIES = Elementwise(into_domain=lambda x: 0.5 + np.sin(x) / 2.1, landmarks=(0.5, 1))
+_NEGATIVES = Elementwise(into_domain=lambda x: -np.abs(x), landmarks=(-math.log(2),))
+_ORDERS = _each("nu", 2.5, math.inf, 1.5, 0.5, 0.01, 1.0, 200.0, 1.7)
+_LOGARITHMS = ("x1", "x2")
+
+_LISTED = [
+    _of_one_array(ao.softplus, Elementwise(_BETAS)),
+    _of_one_array(ao.softplus_inverse, Elementwise(_BETAS, np.abs)),
+    _of_one_array(ao.sigmoid),
+    _of_one_array(ao.log_sigmoid),
+    _of_one_array(ao.logit, _PROBABILITIES),
+    _of_one_array(ao.tanh),
+    _of_one_array(ao.silu),
+    _of_one_array(ao.gelu, Elementwise(_GELUS, landmarks=(-13, -38))),
+    _of_one_array(ao.mish),
+    _of_one_array(ao.elu, Elementwise(({}, {"alpha": -1.7}))),
+    _of_one_array(ao.celu, Elementwise(_ALPHAS)),
+    _of_one_array(ao.selu),
+    _of_one_array(ao.leaky_relu, Elementwise(_SLOPES)),
+    _of_one_array(ao.safe_sqrt),
+    _of_one_array(ao.log1mexp, _NEGATIVES),
+    _of_one_array(ao.log_cosh, Elementwise(landmarks=(1,))),
+    OpUnderTest(ao.logaddexp, binary.logaddexp, Binary(_LOGARITHMS)),
+    OpUnderTest(ao.logsubexp, binary.logsubexp, Binary(_LOGARITHMS, np.greater)),
+    OpUnderTest(ao.xlogy, binary.xlogy, Binary(("x", "y"), lambda x, y: y > 0)),
+    OpUnderTest(ao.xlog1py, binary.xlog1py, Binary(("x", "y"), lambda x, y: y > -1)),
+    OpUnderTest(ao.softmax, rows.softmax, Rows()),
+    OpUnderTest(ao.log_softmax, rows.log_softmax, Rows()),
+    OpUnderTest(ao.logsumexp, rows.logsumexp, WeightedRows()),
+    OpUnderTest(ao.logmeanexp, rows.logmeanexp, MeanRows()),
+    OpUnderTest(ao.logcumsumexp, scans.logcumsumexp, Scans()),
+    OpUnderTest(ao.logmatmulexp, rows.logmatmulexp, Products()),
+    OpUnderTest(ao.cross_entropy, losses.cross_entropy, Classes()),
+    OpUnderTest(
+        ao.binary_cross_entropy_with_logits, losses.binary_cross_entropy_with_logits, TwoClasses()
+    ),
+    OpUnderTest(ao.entropy_with_logits, losses.entropy_with_logits, Entropy()),
+    OpUnderTest(ao.kl_div_with_logits, losses.kl_div_with_logits, Divergence()),
+    OpUnderTest(ao.vector_norm, norms.vector_norm, Vectors()),
+    OpUnderTest(ao.normalize, norms.normalize, Vectors()),
+    OpUnderTest(ao.cosine_similarity, norms.cosine_similarity, VectorPairs()),
+    OpUnderTest(ao.layer_norm, norms.layer_norm, Layers(("weight", "bias"))),
+    OpUnderTest(ao.rms_norm, norms.rms_norm, Layers(("weight",))),
+    OpUnderTest(ao.cdist, pairs.cdist, Distances(_each("metric", "euclidean", "sqeuclidean"))),
+    OpUnderTest(ao.rbf, pairs.rbf, Kernels()),
+    OpUnderTest(ao.matern, pairs.matern, Kernels(_ORDERS)),
+    OpUnderTest(ao.softplus_backward, backward(elementwise.softplus), Backward(_BETAS)),
+    OpUnderTest(ao.selu_backward, backward(elementwise.selu), Backward()),
+    OpUnderTest(ao.leaky_relu_backward, backward(elementwise.leaky_relu), Backward(_SLOPES)),
+    OpUnderTest(ao.softmax_backward, rows.softmax_backward, RowsBackward(rows.softmax)),
+    OpUnderTest(ao.log_softmax_backward, rows.log_softmax_backward, RowsBackward(rows.log_softmax)),
+]
+OPS_UNDER_TEST = {op_under_test.name: op_under_test for op_under_test in _LISTED}
+OPS_UNDER_TEST |= {
+    op.name: _of_one_array(function)
+    for function, op in OP_OF_FUNCTION.items()
+    if op.name not in OPS_UNDER_TEST and hasattr(elementwise, op.name)
+}

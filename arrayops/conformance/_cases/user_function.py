@@ -1,0 +1,86 @@
+"""Someone's own function, called as one of our ops is."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+class Unsupported(Exception):
+    """The function does not take what a case asks for."""
+
+
+class UserFunction:
+    """It gets the arrays by position, and by name those options that it takes."""
+
+    def __init__(self, function: Callable[..., Any], op: Callable[..., Any]) -> None:
+        self.function = function
+        self._defaults = {
+            name: each.default
+            for name, each in inspect.signature(op).parameters.items()
+            if each.kind is not each.POSITIONAL_ONLY
+        }
+        self._signature: inspect.Signature | None
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:  # as for most functions written in C
+            self._signature = None
+        self._is_open = self._signature is None or any(
+            each.kind is each.VAR_KEYWORD for each in self._signature.parameters.values()
+        )
+        """Whether only a call can tell which options it takes."""
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def import_line(self) -> str:
+        """Python that gives it the name `function`."""
+        module = getattr(self.function, "__module__", "")
+        if getattr(sys.modules.get(module), self.name, None) is self.function:
+            return f"from {module} import {self.name} as function"
+        return "function = ...  # yours"
+
+    def name_for(self, option: str) -> str | None:
+        return next(filter(self._has, (option, _ALIASES.get(option, option))), None)
+
+    def _has(self, name: str) -> bool:
+        parameter = self._signature.parameters.get(name) if self._signature else None
+        return parameter is not None and parameter.kind != parameter.POSITIONAL_ONLY
+
+    def _requires(self, name: str) -> bool:
+        assert self._signature
+        return self._signature.parameters[name].default is inspect.Parameter.empty
+
+    def __call__(self, *data: Any, **options: Any) -> Any:
+        passed = self.translated(options)
+        if self._signature:
+            try:
+                self._signature.bind(*data, **passed)
+            except TypeError as error:
+                raise Unsupported(f"{self.name} cannot be called so: {error}") from None
+        try:
+            return self.function(*data, **passed)
+        except TypeError as error:
+            if self._is_open and (guessed := [n for n in passed if not self._has(n)]):
+                raise Unsupported(
+                    f"{self.name} does not take this {' or '.join(guessed)}"
+                ) from error
+            raise
+
+    def translated(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Our defaults are spelt out, since the function's own may differ."""
+        passed = {}
+        for option, default in self._defaults.items():
+            value, name = options.get(option, default), self.name_for(option)
+            is_default = not hasattr(value, "shape") and value == default
+            if name is not None:
+                if value is not None or option == "axis" or self._requires(name):
+                    passed[name] = value
+            elif self._is_open and (option == "axis" or not is_default):
+                passed[option] = value
+            elif not is_default:
+                raise Unsupported(f"{self.name} does not take {option}")
+        return passed

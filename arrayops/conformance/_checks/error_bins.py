@@ -1,0 +1,33 @@
+"""Errors against input, in bins that cover every float and are finest from 0.1 to 10."""
+
+import numpy as np
+
+from arrayops.conformance._cases.case import Case
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._reference.formats import Array
+
+LAST_BIN = 120
+
+
+def bin_of(x: Array) -> Array:
+    """From -`LAST_BIN` for -inf to `LAST_BIN` for inf."""
+    decades = np.log10(np.clip(np.abs(x), 5e-324, 1e308))
+    return np.asarray(np.sign(x) * np.rint(LAST_BIN / 2 + 8.25 * np.arcsinh(2 * decades)))
+
+
+def matching_inputs(case: Case, shape: tuple[int, ...]) -> Array | None:
+    """For each entry of a result, the op's input there, or else the largest in its row."""
+    names = [name for name in case.wrt if name != "grad"]
+    if not names or case.arguments[names[0]].shape[: len(shape)] != shape:
+        return None
+    rows = floats(case.laid_out(case.arguments[names[0]])).reshape(*shape, -1)
+    if not rows.size:
+        return None
+    return np.take_along_axis(rows, np.abs(rows).argmax(-1, keepdims=True), -1)[..., 0]
+
+
+def worst_by_bin(inputs: Array, errors: Array) -> dict[int, float]:
+    worst, is_number = np.full(2 * LAST_BIN + 1, -1.0), ~np.isnan(inputs)
+    bins = bin_of(inputs[is_number]).astype(int)
+    np.maximum.at(worst, bins + LAST_BIN, np.asarray(errors)[is_number])
+    return {index: error for index, error in enumerate(worst.tolist(), -LAST_BIN) if error >= 0}

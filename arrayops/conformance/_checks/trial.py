@@ -1,0 +1,234 @@
+"""One case on one library: makes the calls, and holds what comes back to the reference."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import arrayops as ao
+from arrayops._definition.public import OPS
+from arrayops.conformance._cases.case import Case
+from arrayops.conformance._cases.catalogue import OpUnderTest
+from arrayops.conformance._cases.edges.edge import Edge
+from arrayops.conformance._cases.oracle import Oracle
+from arrayops.conformance._checks.error_bins import matching_inputs, worst_by_bin
+from arrayops.conformance._checks.ulps import ulps
+from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._reference.arithmetic import floats
+from arrayops.conformance._reference.formats import FORMATS, Array, Format, is_float_array
+from arrayops.conformance._reference.terms import Terms
+
+
+class Failure(AssertionError):
+    """The implementation broke the contract."""
+
+    def __init__(self, message: str, what: str = "", index: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.what, self.index = what, index
+
+
+class Error(NamedTuple):
+    """The worst entry of one array."""
+
+    dtype: str
+    order: int
+    ulps: float
+    """Less any √d that its bound grows by."""
+    by_input: dict[int, float]
+    """The worst in each bin of the first argument, where entries can be matched with one."""
+
+
+class Call:
+    """A case's arguments as fresh arrays of the library. `is_strict` makes warnings errors."""
+
+    def __init__(
+        self, library: Library, op_under_test: OpUnderTest, case: Case, is_strict: bool
+    ) -> None:
+        self._op, self._wrt, self._autodiff = op_under_test, case.wrt, library.autodiff
+        self._compiled = library.compiled
+        self._errstate = partial(np.errstate, all="raise" if is_strict else "ignore")
+        self.arrays = {
+            name: library.wrap(case.in_memory(value))
+            for name, value in case.arguments.items()
+            if isinstance(value, np.ndarray)
+        }
+        self._arguments = case.arguments | self.arrays
+        self.primals = [self.arrays[name] for name in case.wrt]
+
+    def results(self, **replaced: Any) -> Natives:
+        function = self._op.user_function or self._op.function
+        compiled = self._compiled(lambda arrays: self._apply(function, **arrays))
+        return _as_tuple(compiled(self.arrays | replaced))
+
+    def function(self, *primals: Native) -> Natives:
+        """The differentiable result as a function of `primals`, for native autodiff."""
+        return self.results(**dict(zip(self._wrt, primals, strict=True)))[:1]
+
+    def vjp(self) -> tuple[Natives, Callable[[Native], Natives]]:
+        if self._op.user_function:  # which has only its library's derivatives
+            assert self._autodiff
+            return self._autodiff.record(self.function, self.primals)
+        results, pullback = self._apply(ao.vjp, self._op.function, wrt=self._wrt)
+        return _as_tuple(results), self._errstate()(pullback)
+
+    def jvp(self, name: str, tangent: Native) -> Native:
+        if self._op.user_function:
+            return self.native_tangent(name, tangent)
+
+        def jvp(*data: Native, **options: Any) -> Any:
+            return ao.jvp(self._op.function, data, (tangent,), wrt=(name,), **options)
+
+        return _as_tuple(self._apply(jvp)[1])[0]
+
+    def native_tangent(self, name: str, tangent: Native) -> Native:
+        assert self._autodiff
+        x = self.arrays[name]
+        (dot,) = self._autodiff.forward(lambda x: self.results(**{name: x})[:1], [x], [tangent])
+        return dot
+
+    def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
+        options = self._arguments | replaced
+        data = [options.pop(name) for name in self._op.positional_names if name in options]
+        with self._errstate():
+            return function(*leading, *data, **options)
+
+
+class Trial:
+    """What a check is given. It keeps the errors that it measures."""
+
+    def __init__(
+        self,
+        library: Library,
+        op_under_test: OpUnderTest,
+        case: Case,
+        full: bool = False,
+        is_strict: bool = True,
+    ) -> None:
+        self.library, self.op_under_test, self.case, self.full = library, op_under_test, case, full
+        self.is_strict = is_strict
+        self.has_derivatives = op_under_test.user_function is None or library.autodiff is not None
+        self.errors: list[Error] = []
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        return Oracle(self.op_under_test.formula, self.case)
+
+    @cached_property
+    def has_forward_mode(self) -> bool:
+        """Someone's own function may have a hand-written backward pass, and nothing more."""
+        if not self.has_derivatives or self.op_under_test.user_function is None:
+            return self.has_derivatives
+        name = self.case.wrt[0]
+        try:
+            self.call().jvp(name, self.wrap(np.ones_like(self.case.arguments[name])))
+        except (NotImplementedError, TypeError) as error:  # torch's and JAX's
+            return "jvp" not in str(error) and "forward" not in str(error)
+        return True
+
+    def call(self) -> Call:
+        return Call(self.library, self.op_under_test, self.case, self.is_strict)
+
+    def wrap(self, values: Array) -> Native:
+        return self.library.wrap(self.case.in_memory(values))
+
+    def judge_each(self, what: str, order: int, got: Natives, wanted: Sequence[Terms]) -> None:
+        """Judge one gradient for each differentiable argument."""
+        for name, gradient, terms in zip(self.case.wrt, got, wanted, strict=True):
+            format = FORMATS[self.case.arguments[name].dtype.name]
+            self.judge(f"{what} in {name}", order, gradient, terms, format)
+
+    def judge(
+        self, what: str, order: int, got: Native, wanted: Terms, format: Format | None = None
+    ) -> None:
+        """Hold an array to the op's declared bound. ``format`` is the result's unless given."""
+        format, working = format or self.case.format, self.case.format.working
+        values = self._read(what, got, wanted.value.shape, format)
+        if values.size == 0:
+            return
+        # A float64 parameter beside float32 data has a gradient that was computed in float32.
+        format = min(format, working, key=lambda each: each.precision)
+        is_gradient = order > 0 or self.op_under_test.is_backward
+        flushes = working in self.library.flushed_formats
+        bound, growth, is_relative = self._bound(order, format)
+        errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
+        worst = np.unravel_index(np.argmax(errors), errors.shape)
+        inputs = matching_inputs(self.case, errors.shape[1:])
+        if not is_relative:
+            excess = np.maximum(errors.max(0) - growth, 0)
+            by_input = {} if inputs is None else worst_by_bin(inputs, excess)
+            self.errors.append(Error(format.name, order, float(excess.max()), by_input))
+        if errors[worst] > bound + growth:
+            index = tuple(map(int, worst[1:]))
+            unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
+            extent = _extent(errors.max(0) > bound + growth, inputs)
+            raise Failure(
+                f"{what} at {list(index)}: got {float(values[worst])!r}, "
+                f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} {unit} "
+                f"against a bound of {bound + growth:.4g}, in units of {of}"
+                f"{float(wanted.size[index]):.3g}{extent}\n"
+                + self.describe(index, values.shape[1:], order),
+                what,
+                index,
+            )
+
+    def describe(
+        self, index: tuple[int, ...] = (), shape: tuple[int, ...] = (), order: int = 1
+    ) -> str:
+        """The inputs. Of a large one with the result's ``shape``, the part at ``index``."""
+        inputs = dict(self.case.arguments)
+        if order and self.case.order and not isinstance(self.case, Edge) and "oracle" in vars(self):
+            inputs["cotangent"] = self.oracle.cotangent
+        return "\n".join(_show(name, value, index, shape) for name, value in inputs.items())
+
+    def _bound(self, order: int, format: Format) -> tuple[float, float, bool]:
+        """The declared bound, its growth with the features, and whether it is relative."""
+        bounds = OPS[self.op_under_test.name].bounds_for(self.case.arguments, format.working.name)
+        assert bounds is not None
+        if format.is_half and order < 2:
+            return bounds.half, 0, False
+        growth = math.sqrt(self.case.features) * bounds.plus_sqrt_d
+        by_order = [(bounds.value, growth), (bounds.first, 2 * growth), (bounds.second, 0)]
+        return (*by_order[order], bounds.is_relative)
+
+    def _read(self, what: str, got: Native, shape: tuple[int, ...], format: Format) -> Array:
+        """The entries, along a new first axis; of a tiled array, the least and greatest copies."""
+        full_shape = self.case.full_shape(shape)
+        if not isinstance(got, kind := self.library.result_type(len(shape))):
+            raise Failure(f"{what} is a {type(got)}, not a {kind}")
+        values = self.library.read(got)
+        if (values.dtype, values.shape) != (format.dtype, full_shape):
+            raise Failure(
+                f"{what} is {values.dtype} {values.shape}, not {format.name} {full_shape}\n"
+                + self.describe()
+            )
+        if full_shape == shape:
+            return floats(values)[None]
+        split = [n for full, n in zip(full_shape, shape, strict=True) for n in (full // n, n)]
+        tiles, across = floats(values).reshape(split), tuple(range(0, len(split), 2))
+        return np.stack([tiles.min(across), tiles.max(across)])
+
+
+def _extent(is_wrong: Array, inputs: Array | None) -> str:
+    if is_wrong.sum() == 1:
+        return ""
+    text = f"\n  {is_wrong.sum()} of {is_wrong.size} entries fail"
+    if inputs is None or not (numbers := inputs[is_wrong & ~np.isnan(inputs)]).size:
+        return text
+    return f"{text}, for inputs from {numbers.min():.3g} to {numbers.max():.3g}"
+
+
+def _as_tuple(results: Any) -> tuple[Native, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _show(name: str, value: Any, index: tuple[int, ...], shape: tuple[int, ...]) -> str:
+    if not isinstance(value, np.ndarray):
+        return f"  {name} = {value!r}"
+    description = f"{value.dtype.name} {value.shape}"
+    if value.size > 36 and index and value.shape[:1] == shape[:1]:
+        name, value = f"{name}[{index[0]}]", np.asarray(value[index[0]])
+    entries = floats(value) if is_float_array(value) else value
+    text = np.array2string(entries, separator=", ", floatmode="unique", threshold=36)
+    return f"  {name} = {' '.join(text.split())}  # {description}"

@@ -1,0 +1,66 @@
+"""What a run found, as one page that needs no other file."""
+
+import math
+from collections import defaultdict
+from importlib.metadata import version
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from arrayops.conformance._checks.error_bins import LAST_BIN, bin_of
+from arrayops.conformance._report.summary import Report
+
+_WIDTH, _HEIGHT = 480, 150
+_LEAST, _MOST = -1, 8  # decades of ULPs; what is beyond lies on the edge
+_INPUTS = [sign * size for sign in (-1, 1) for size in (1e30, 100, 1, 1e-3)] + [0]
+
+
+class _Plot(NamedTuple):
+    title: str
+    points: dict[str, str]
+    """By dtype, as an SVG path."""
+
+
+def page(report: Report) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    template = files("arrayops.conformance._report").joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(
+        report=report,
+        version=version("stable-arrayops"),
+        plots=_plots,
+        width=_WIDTH,
+        height=_HEIGHT,
+        x_ticks={f"{x:g}": _x(float(bin_of(np.array(x)))) for x in _INPUTS},
+        y_ticks={f"{y:g}": _y(y) for y in (0.1, 1, 10, 1e3, 1e5, 1e8)},
+    )
+
+
+def _x(bin: float) -> int:
+    return round(_WIDTH * (bin + LAST_BIN) / (2 * LAST_BIN))
+
+
+def _y(ulps: float) -> int:
+    decades = min(math.log10(max(ulps, 10**_LEAST)), _MOST)
+    return round(_HEIGHT * (_MOST - decades) / (_MOST - _LEAST))
+
+
+def _plots(report: Report) -> list[_Plot]:
+    worst: dict[tuple[str, int], dict[str, dict[int, float]]] = defaultdict(dict)
+    for task, result in report.results.items():
+        # The table of edges states its answers without their allowances, so it measures nothing.
+        for error in result.errors if task.check != "edges" else ():
+            if error.order < 2 and error.by_input:
+                bins = worst[task.op, error.order].setdefault(error.dtype, {})
+                bins |= {bin: max(ulps, bins.get(bin, 0)) for bin, ulps in error.by_input.items()}
+    return [
+        _Plot(
+            f"{op}: {'derivative' if order else 'value'}",
+            {
+                dtype: "".join(f"M{_x(bin)} {_y(ulps)}h0" for bin, ulps in bins.items())
+                for dtype, bins in by_dtype.items()
+            },
+        )
+        for (op, order), by_dtype in worst.items()
+    ]

@@ -1,0 +1,131 @@
+"""What a run found, as text and as JSON."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from arrayops.conformance._run.runner import Result
+from arrayops.conformance._run.tasks import Task
+
+_ORDERS = ("value", "first derivative", "second derivative")
+
+
+@dataclass(frozen=True)
+class Report:
+    results: dict[Task, Result]
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(result.status for result in self.results.values())
+
+    @property
+    def has_passed(self) -> bool:
+        """A target of which nothing was checked is no pass."""
+        is_sound = not any(result.is_bad for result in self.results.values())
+        return is_sound and bool(self.results) and not self._unchecked_targets()
+
+    def _unchecked_targets(self) -> list[str]:
+        return [target for target, part in self.by_target().items() if not part.counts["passed"]]
+
+    def verdict(self) -> str:
+        counts = ", ".join(f"{status}: {count}" for status, count in sorted(self.counts.items()))
+        if self.has_passed:
+            return f"Passed ({counts})."
+        if any(result.is_bad for result in self.results.values()):
+            return f"FAILED ({counts})."
+        where = "".join(f" on {target}" for target in self._unchecked_targets()[:1])
+        return f"FAILED, since nothing passed{where} ({counts or 'no check applies'})."
+
+    def by_target(self) -> dict[str, "Report"]:
+        parts: dict[str, dict[Task, Result]] = defaultdict(dict)
+        for task, result in self.results.items():
+            parts[str(task.target)][task] = result
+        return {target: Report(results) for target, results in parts.items()}
+
+    def grid(self) -> dict[str, dict[str, dict[Task, Result]]]:
+        """By op and dtype, less any op of which everything was skipped."""
+        grid: dict[str, dict[str, dict[Task, Result]]] = defaultdict(lambda: defaultdict(dict))
+        checked = {task.op for task, result in self.results.items() if result.checked}
+        for task, result in self.results.items():
+            if task.op in checked:
+                grid[task.op][task.dtype][task] = result
+        return grid
+
+    def columns(self) -> dict[str, list[str]]:
+        """The checks of each dtype, which are the same for every op."""
+        columns: dict[str, list[str]] = defaultdict(list)
+        for dtype, check in dict.fromkeys((task.dtype, task.check) for task in self.results):
+            columns[dtype].append(check)
+        return columns
+
+    def remarks(self) -> list[str]:
+        """Who ran the checks, and why any did not run or is known to fail."""
+        remarks: Counter[str] = Counter()
+        for result in self.results.values():
+            if result.checked:
+                declined = ", less the cases that it declined" * bool(result.declined)
+                remarks[f"ran on {', '.join(sorted(result.ran))}{declined}"] += 1
+                remarks.update(f"partly skipped: {reason}" for reason in result.skip_reasons)
+            else:
+                remarks[f"skipped: {result.skip_reason}"] += 1
+            if result.status == "known failure":
+                remarks[f"known to fail: {result.known_failure}"] += 1
+        return [f"{count} {remark}" for remark, count in sorted(remarks.items())]
+
+    def text(self) -> str:
+        parts = [
+            f"--- {t}\n{result.summary(shown=1)}"
+            for t, result in self.results.items()
+            if result.is_bad
+        ]
+        for target, part in self.by_target().items():
+            parts += [part._table(target), "\n".join(part.remarks())]
+        return "\n\n".join([*parts, self.verdict()])
+
+    def json(self) -> str:
+        document = {
+            "format": 1,
+            "arrayops": version("stable-arrayops"),
+            "passed": self.has_passed,
+            "counts": self.counts,
+            "results": [_record(task, result) for task, result in self.results.items()],
+        }
+        return json.dumps(document, indent=1, allow_nan=False)
+
+    def _table(self, target: str) -> str:
+        dtypes = list(self.columns())
+        rows = [[target, *dtypes]]
+        rows += [
+            [op, *(_cell(cells[each]) for each in dtypes)] for op, cells in self.grid().items()
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _cell(results: dict[Task, Result]) -> str:
+    short = {"passed": "ok", "skipped": "skipped", "known failure": "known"}
+    counts = Counter(short.get(result.status, "FAILED") for result in results.values())
+    return ", ".join(f"{count} {word}" for word, count in sorted(counts.items())) or "-"
+
+
+def _record(task: Task, result: Result) -> dict[str, Any]:
+    worst: dict[str, float] = {}
+    for error in result.errors:
+        worst[_ORDERS[error.order]] = max(error.ulps, worst.get(_ORDERS[error.order], 0))
+    return {
+        "backend": str(task.target),
+        "op": task.op,
+        "dtype": task.dtype,
+        "check": task.check,
+        "status": result.status,
+        "reason": result.known_failure if result.checked else result.skip_reason,
+        "skipped_for": sorted(result.skip_reasons),
+        "ran": sorted(result.ran),
+        "cases": result.checked,
+        "declined": result.declined,
+        "worst_ulps": {order: n if math.isfinite(n) else "inf" for order, n in worst.items()},
+        "failures": result.failures,
+    }

@@ -1,0 +1,139 @@
+"""Runs a check on an op and dtype, and says which implementation answered."""
+
+import traceback
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from arrayops._backends.capabilities import undeclared
+from arrayops._backends.registry import HOOK_FAILED, NOT_OFFERED
+from arrayops._runtime.bound_op import Verdict, watching
+from arrayops.conformance._cases.user_function import Unsupported
+from arrayops.conformance._checks.trial import Error, Failure, Trial
+from arrayops.conformance._run.reproducer import lines_to_paste
+from arrayops.conformance._run.tasks import CHECKS, Task
+
+Status = Literal["passed", "failed", "skipped", "known failure", "unexpected pass"]
+
+
+@dataclass
+class Result:
+    checked: int = 0
+    declined: int = 0
+    """Cases that other implementations ran. They count for nothing."""
+    ran: set[str] = field(default_factory=set)
+    """Who answered the cases that were checked, such as "value: fused-cpu"."""
+    failures: list[str] = field(default_factory=list)
+    errors: list[Error] = field(default_factory=list)
+    skip_reasons: set[str] = field(default_factory=set)
+    """Why it, or some of its cases or steps, did not run."""
+    known_failure: str | None = None
+
+    @property
+    def skip_reason(self) -> str:
+        return "; ".join(sorted(self.skip_reasons)) or "it has no case"
+
+    @property
+    def status(self) -> Status:
+        if not self.checked:
+            return "skipped"
+        if self.known_failure is not None:
+            return "known failure" if self.failures else "unexpected pass"
+        return "failed" if self.failures else "passed"
+
+    @property
+    def is_bad(self) -> bool:
+        return self.status in ("failed", "unexpected pass")
+
+    def summary(self, shown: int = 5) -> str:
+        """What is to be said beyond the status, with the first few failures."""
+        ran = ", ".join(sorted(self.ran))
+        match self.status:
+            case "skipped":
+                return self.skip_reason
+            case "unexpected pass":
+                return f"it is declared to fail ({self.known_failure}), but passed; drop that"
+            case "passed":
+                return f"{ran}; {self.declined} cases were declined" if self.declined else ran
+        known = "" if self.known_failure is None else f", as declared: {self.known_failure}"
+        heading = f"{len(self.failures)} of {self.checked} cases failed ({ran}){known}"
+        return "\n\n".join([heading, *self.failures[:shown]])
+
+
+@np.errstate(all="ignore")  # references overflow on purpose; each call of an op turns errors on
+def run(task: Task) -> Result:
+    result = Result(known_failure=task.known_failure)
+    if refusal := _refusal(task):
+        result.skip_reasons.add(refusal)
+        return result
+    for case in CHECKS[task.check].cases(task):
+        if flushed := task.library.flushed_formats:
+            if case.has_subnormal_steps and case.format.working in flushed:
+                continue
+            case = case.without_subnormals(flushed)
+        # Someone's own function answers for warnings in one check, so that they hide nothing else.
+        is_strict = task.function is None or task.check == "edges"
+        trial = Trial(task.library, task.op_under_test, case, task.full, is_strict)
+        try:
+            with task.target.preferred(), task.library.set_up_for(case), watching() as log:
+                failure = _failure_of(task, trial)
+            # A failure counts whoever answered: a backend may do harm and then decline.
+            failure = failure or _failure_to_answer(task, log)
+        except Unsupported as error:
+            result.declined += 1
+            result.skip_reasons.add(str(error))
+            continue
+        result.checked += 1
+        result.ran |= {f"{each.direction}: {each.backend}" for each in log if each.refusal is None}
+        if task.op_under_test.user_function:
+            result.ran.add(f"function: {task.op_under_test.user_function.name}")
+            if vars(trial).get("has_forward_mode") is False:
+                result.skip_reasons.add("it has no forward-mode derivative")
+        result.errors += trial.errors
+        result.failures += [failure] if failure else []
+    return result
+
+
+def _refusal(task: Task) -> str | None:
+    if decline := undeclared(task.target.capabilities, task.op, task.dtype):
+        return decline.reason.replace(task.op, "the op")  # so that a report counts them as one
+    if task.function is not None and task.check == "gradients" and not task.library.autodiff:
+        return f"{task.target.library_name} has no autodiff"
+    return None
+
+
+def _failure_to_answer(task: Task, log: list[Verdict]) -> str | None:
+    """A hook that broke. Raises `Unsupported` if others did what the check is about."""
+    name = task.target.implementation
+    refusals = [each for each in log if each.backend == name and each.refusal is not None]
+    for each in refusals:
+        if str(each.refusal).startswith(HOOK_FAILED):
+            return f"asked for the {each.direction}, {each.refusal}"
+    # A backend that offers no vjp is meant to get ours, and that is checked.
+    declined = [
+        each for each in refusals if each.direction == "vjp" and each.refusal != NOT_OFFERED
+    ]
+    if task.check == "gradients" and declined:
+        log, refusals = [each for each in log if each.direction == "vjp"], declined
+    names = {each.backend for each in log if each.refusal is None}
+    if name is not None and name not in names:
+        reason = f": {refusals[0].refusal}" if refusals else ""
+        raise Unsupported(f"{' and '.join(sorted(names))} ran instead of {name}{reason}")
+    return None
+
+
+def _failure_of(task: Task, trial: Trial) -> str | None:
+    try:
+        CHECKS[task.check].examine(trial)
+    except Unsupported:
+        raise
+    except Failure as failure:
+        return f"{trial.case.name}: {failure}{lines_to_paste(task, trial, failure)}"
+    except FloatingPointError as error:
+        return f"{trial.case.name}: a floating-point warning, {error}\n{trial.describe()}"
+    except (Exception, SystemExit) as error:
+        if task.function is not None and isinstance(error, NotImplementedError):
+            raise Unsupported(str(error).partition("\n")[0]) from None
+        return f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
+    return None

@@ -1,0 +1,194 @@
+"""Which checks there are, and which of them a run makes."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import arrayops as ao
+from arrayops._backends.capabilities import Capabilities
+from arrayops._backends.registry import PORTABLE, registered
+from arrayops.conformance._cases.case import Case
+from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST, OpUnderTest
+from arrayops.conformance._cases.edges import edges_of
+from arrayops.conformance._cases.user_function import UserFunction
+from arrayops.conformance._checks import (
+    accuracy,
+    dtypes,
+    edges,
+    layouts,
+    leaks,
+    mutation,
+    second_order,
+)
+from arrayops.conformance._checks.trial import Trial
+from arrayops.conformance._libraries import Library, load_library
+from arrayops.conformance._reference.formats import FLOAT32, FORMATS, Format
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is under test, written ``LIBRARY[:IMPLEMENTATION]``."""
+
+    library_name: str
+    implementation: str | None = None
+    """None takes whichever the dispatcher chooses."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        library, _, implementation = text.partition(":")
+        if (library, implementation) == ("torch", "fused-cuda"):
+            library = "torch.cuda"
+        return cls(library, implementation or None)
+
+    @cached_property
+    def library(self) -> Library:
+        library = load_library(self.library_name)
+        if self.capabilities.flushes_subnormals:
+            library.flushed_formats += (FLOAT32,)
+        return library
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        found = (each.capabilities for each in registered() if each.name == self.implementation)
+        return next(found, Capabilities())
+
+    def preferred(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.implementation is None else ao.use(self.implementation)
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [self.library_name, self.implementation]))
+
+
+@dataclass(frozen=True)
+class Task:
+    target: Target
+    check: str
+    op: str
+    dtype: str
+    full: bool = False
+    function: Callable[..., Any] | None = field(default=None, hash=False)
+    """Someone's own, to check in place of the op."""
+
+    @property
+    def library(self) -> Library:
+        return self.target.library
+
+    @cached_property
+    def op_under_test(self) -> OpUnderTest:
+        ours = OPS_UNDER_TEST[self.op]
+        if self.function is None:
+            return ours
+        return replace(ours, user_function=UserFunction(self.function, ours.function))
+
+    @property
+    def known_failure(self) -> str | None:
+        """The reason that the backend gave, if it declares that this fails."""
+        for each in self.target.capabilities.known_failures:
+            pairs = ((each.op, self.op), (each.dtype, self.dtype), (each.check, self.check))
+            if all(declared in (None, ours) for declared, ours in pairs):
+                return each.reason
+        return None
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.dtype]
+
+    def __str__(self) -> str:
+        return f"{self.target}-{self.op}-{self.dtype}-{self.check}"
+
+
+@dataclass(frozen=True)
+class Check:
+    examine: Callable[[Trial], None]
+    cases: Callable[[Task], Iterable[Case]]
+    applies: Callable[[Task], bool] = lambda task: True
+
+
+def _hard_cases(order: int) -> Callable[[Task], Iterable[Case]]:
+    return lambda task: (
+        case
+        for case in task.op_under_test.inputs.hard_cases(task.format, task.full)
+        if case.order >= order
+    )
+
+
+def _samples(task: Task) -> Iterable[Case]:
+    return task.op_under_test.inputs.samples(task.format)
+
+
+CHECKS = {
+    "values": Check(accuracy.values, _hard_cases(0)),
+    "gradients": Check(accuracy.gradients, _hard_cases(1)),
+    "second_order": Check(
+        second_order.second_order,
+        _hard_cases(2),
+        # Second derivatives come from the portable formula, whoever gives the first.
+        applies=lambda task: (
+            task.library.autodiff is not None
+            and not task.format.is_half
+            and task.target.implementation in (None, PORTABLE)
+        ),
+    ),
+    "half_precision": Check(
+        accuracy.values_and_gradients,
+        lambda task: task.op_under_test.inputs.exhaustive_cases(task.format),
+        applies=lambda task: task.format.is_half,
+    ),
+    "mutation": Check(
+        mutation.mutation,
+        lambda task: [*_samples(task), layouts.sliced_case(task.op_under_test, task.format)],
+    ),
+    "leaks": Check(leaks.leaks, _samples),
+    "edges": Check(edges.edges, lambda task: edges_of(task.op, task.format)),
+    "dtypes": Check(
+        accuracy.each_direction,
+        lambda task: dtypes.cases(task.library, task.op_under_test, task.format),
+    ),
+    "layouts": Check(
+        accuracy.each_direction,
+        lambda task: layouts.cases(task.library, task.op_under_test, task.format),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A filter that is empty lets everything through."""
+
+    ops: Collection[str] = ()
+    dtypes: Collection[str] = ()
+    checks: Collection[str] = ()
+    full: bool = False
+
+
+def plan(
+    target: Target, selection: Selection, function: Callable[..., Any] | None = None
+) -> list[Task]:
+    """The chosen checks that apply, of our ops or of `function`. Unknown names raise ValueError."""
+    if function is not None and target.implementation is not None:
+        raise ValueError(
+            f"a function of your own has no implementation; name {target.library_name}"
+        )
+    with target.preferred():  # which refuses an unknown name, before any check runs
+        formats = [format.name for format in target.library.formats]
+    declared = [each.check for each in target.capabilities.known_failures if each.check]
+    _chosen(f"check among the known failures of {target}:", declared, CHECKS)
+    names = product(
+        _chosen("op", selection.ops, OPS_UNDER_TEST),
+        _chosen(f"dtype for {target.library_name}:", selection.dtypes, formats),
+        _chosen("check", selection.checks, CHECKS),
+    )
+    tasks = (Task(target, check, op, dtype, selection.full, function) for op, dtype, check in names)
+    return [task for task in tasks if CHECKS[task.check].applies(task)]
+
+
+def _chosen(kind: str, names: Collection[str], known: Collection[str]) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"{names!r} is one string; pass a list of names")
+    for name in names:
+        if name not in known:
+            raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+    return [name for name in known if name in names or not names]

@@ -1,0 +1,161 @@
+"""Dask: laziness, blocks, and a cluster. The conformance kit checks the numbers."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import arrayops as ao
+from arrayops._definition.public import OPS
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+
+close = partial(np.testing.assert_allclose, rtol=1e-12, atol=1e-14)
+
+
+@pytest.fixture(autouse=True)
+def _portable():
+    with ao.use("portable"):
+        yield
+
+
+def refuse_to_compute(*args, **options):
+    raise AssertionError("it computed")
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_op_and_vjp_is_lazy_and_right_across_blocks(op):
+    from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST
+    from arrayops.conformance._reference.formats import FLOAT32
+
+    op_under_test = OPS_UNDER_TEST[op]
+    with np.errstate(all="ignore"):
+        case = next(op_under_test.inputs.samples(FLOAT32))
+
+    def both(wrap):
+        given = {k: wrap(v) if isinstance(v, np.ndarray) else v for k, v in case.arguments.items()}
+        data = [given.pop(name) for name in op_under_test.positional_names if name in given]
+        value, pullback = ao.vjp(op_under_test.function, *data, wrt=case.wrt, **given)
+        value = value[0] if isinstance(value, tuple) else value
+        return value, *pullback(value)
+
+    with dask.config.set(scheduler=refuse_to_compute):
+        lazy = both(lambda x: da.from_array(x, chunks=3))
+    assert all(isinstance(x, da.Array) for x in lazy)
+    for x, got, wanted in zip(lazy, dask.compute(*lazy), both(np.copy), strict=True):
+        assert (x.shape, x.dtype) == (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "op", [ao.log_softmax, ao.logcumsumexp, partial(ao.logcumsumexp, reverse=True), ao.layer_norm]
+)
+def test_a_row_stays_in_its_blocks_however_uneven(op, rng):
+    x = 30 * rng.standard_normal((2, 12))
+    result = op(da.from_array(x, chunks=(1, (1, 0, 5, 1, 1, 4))))
+    assert result.chunks == ((1, 1), (1, 5, 1, 1, 4))
+    close(result.compute(), op(x))
+
+
+def test_more_blocks_than_one_merge_takes(rng):
+    x = rng.standard_normal(40)
+    with dask.config.set({"array.chunk-size": 24}):
+        for op in (ao.logsumexp, ao.logmeanexp, ao.vector_norm):
+            close(op(da.from_array(x, chunks=2)).compute(), op(x))
+
+
+def test_a_kernel_matrix_of_one_block_of_points_is_cut_to_size():
+    with dask.config.set({"array.chunk-size": "8MiB"}):
+        kernel = ao.matern(da.zeros((10_000, 3), chunks=-1))
+    assert 2**18 <= np.prod(kernel.chunksize) <= 2**20
+    assert (kernel.blocks[1, 2].compute() == 1).all()
+
+
+def test_blocks_use_the_choice_of_the_forward_call(monkeypatch):
+    pytest.importorskip("numba")
+    from arrayops_fused import _engine
+
+    jobs, run = [], _engine._run
+    monkeypatch.setattr(_engine, "_run", lambda *args: jobs.append(1) or run(*args))
+    x = da.ones((2, 4), chunks=2)
+    portable = ao.softmax(x)
+    with ao.use("fused-cpu"):
+        explanation, fused = ao.explain(ao.softmax, x), ao.softmax(x)
+        assert (explanation.library, explanation.backend) == ("dask", "fused-cpu")
+        assert (portable.compute() == 0.25).all()
+    assert not jobs
+    assert (fused.compute() == 0.25).all()
+    assert len(jobs) == 6  # a maximum, a sum and a division in each block
+
+
+def test_an_override_for_numpy_runs_on_blocks_of_whole_rows():
+    class Sevens:
+        @ao.hookimpl
+        def arrayops_implementation(self, request):
+            return getattr(self, request.direction) if request.library == "numpy" else None
+
+        def value(self, x, *, axis, **rest):
+            return np.full(len(x), 7.0) if len(x) == 2 else ao.Decline("only two rows")
+
+        def vjp(self, grad, x, *, axis, **rest):
+            return (-grad[:, None] * np.ones_like(x),)
+
+    ao.register_backend(Sevens(), name="sevens")
+    try:
+        with ao.use("sevens"):
+            value, pullback = ao.vjp(ao.logsumexp, da.zeros((3, 2), chunks=2), axis=1)
+            split = ao.explain(ao.logsumexp, da.zeros((3, 2), chunks=1), axis=1)
+    finally:
+        ao.unregister_backend("sevens")
+    assert value.compute().tolist() == [7, 7, np.log(2)]
+    assert pullback(3.0)[0].compute().tolist() == [[-3, -3]] * 3
+    assert "not sevens: a row, or a gradient's sum, lies across blocks" in str(split)
+
+
+def test_persisted_blocks_are_neither_written_nor_shared():
+    x = da.arange(4.0, chunks=1).persist()
+    blocks = list(x.dask.values())
+    results = ao.logsumexp(x, axis=()).persist().dask.values()
+    assert not any(np.shares_memory(result, block) for result in results for block in blocks)
+    assert x.compute().tolist() == [0, 1, 2, 3]
+
+
+def test_a_label_out_of_range_gives_nan():
+    losses = ao.cross_entropy(da.zeros((2, 4), chunks=2), [4, 3], reduction="none")
+    close(losses.compute(), [np.nan, np.log(4)])
+
+
+def test_refusals():
+    x = da.ones(4)
+    with pytest.raises(TypeError, match=r"softmax: x is of unknown size; call its compute_chunk"):
+        ao.softmax(x[x > 0])
+    with pytest.raises(TypeError, match="a masked array"):
+        ao.softmax(da.ma.masked_array(x))
+
+
+def test_a_kernel_matrix_larger_than_a_clusters_memory(python):
+    """Nothing may spill, and a worker that passes its limit is killed."""
+    pytest.importorskip("distributed")
+    printed = python(
+        """
+        import dask, dask.array as da, numpy as np, arrayops as ao
+        from distributed import Client, LocalCluster
+
+        dask.config.set({"array.chunk-size": "16MiB", "distributed.scheduler.allowed-failures": 0})
+        dask.config.set({f"distributed.worker.memory.{key}": False for key in ("target", "spill")})
+        n, limit = 24_000, 700_000_000
+        # On a grid, a kernel matrix has one value on each diagonal.
+        gaps = np.arange(1 - n, n)
+        diagonals = ao.matern(gaps, 0, feature_ndims=0, length_scale=2000, paired=True)
+        wanted = ao.logsumexp(diagonals, b=n - abs(gaps))
+        options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        with LocalCluster(memory_limit=limit, **options) as cluster, Client(cluster):
+            points = da.arange(n, dtype="float32")
+            kernel = ao.matern(points, feature_ndims=0, length_scale=2000)
+            print(kernel.nbytes / (2 * limit), ao.logsumexp(kernel).compute() / wanted)
+        """
+    )
+    oversize, ratio = map(float, printed.split())
+    assert oversize > 1.5
+    assert ratio == pytest.approx(1, abs=3e-7)
