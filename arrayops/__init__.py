@@ -5,8 +5,9 @@ computed in float32 and rounded once. torch's and JAX's autodiff get each op's a
 and `vjp` and `jvp` give them on every library. `explain` says which implementation runs.
 """
 
-from arrayops._backends.hooks import Decline, hookimpl
+from arrayops._backends.hooks import hookimpl
 from arrayops._backends.registry import backends, register_backend, unregister_backend, use
+from arrayops._base.errors import Decline
 from arrayops._ops.activations.gated import gelu, mish, silu
 from arrayops._ops.activations.rectifiers import (
     celu,
@@ -41,8 +42,7 @@ from arrayops._ops.norms.norms import (
 )
 from arrayops._ops.pairwise.distances import cdist, safe_sqrt
 from arrayops._ops.pairwise.kernels import matern, rbf
-from arrayops._runtime.derivatives import jvp, vjp
-from arrayops._runtime.explain import explain
+from arrayops._runtime.dispatch import explain, jvp, vjp
 
 __all__ = [
     "Decline",

@@ -1,7 +1,25 @@
-"""The types that a backend's author needs, beside `arrayops.hookimpl` and `arrayops.Decline`."""
+"""The names that a backend's author needs, beside `arrayops.hookimpl` and `arrayops.Decline`.
 
+The names in `__all__` are stable. The others are provisional, and may change in any release. They
+are for writing an engine, or an adapter's optional parts.
+"""
+
+# ruff: noqa: F401
 from arrayops._backends.adapter import Adapter, Buffer, Differentiable
 from arrayops._backends.capabilities import Capabilities, KnownFailure
+from arrayops._backends.compiler import Compiler
+from arrayops._backends.execution import Evaluate, Execution, RunTile
 from arrayops._backends.hooks import Request
+from arrayops._backends.memory import Memory
+from arrayops._backends.registry import adapter_for
+from arrayops._base.dtypes import ITEM_SIZE
+from arrayops._base.shapes import along, resized
+from arrayops._base.typing import Array, Shape
+from arrayops._formula import MAX, SUM, Graph, Math, Node, Reducer, Tracer, Value, polynomial
+from arrayops._formula.coefficients import EXP, LOG
+from arrayops._formula.primitives import Kind
+from arrayops._program import ArraySpec, Engine, Job, Layout, OpenMP, Plan, Program, tile_shape
+from arrayops._program.plan import Threads
+from arrayops._runtime.blocks import evaluate_portably
 
 __all__ = ["Adapter", "Buffer", "Capabilities", "Differentiable", "KnownFailure", "Request"]

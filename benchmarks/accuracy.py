@@ -16,8 +16,8 @@ from counterparts import JAX, TORCH
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from arrayops._definition import OPS
 from arrayops._definition.op import Op
-from arrayops._definition.public import OPS
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST
 from arrayops.conformance._cases.oracle import Oracle

@@ -8,8 +8,9 @@ import tempfile
 import timeit
 from unittest import mock
 
-import arrayops as ao
 from arrayops._tape import Tape
+
+import arrayops as ao
 
 IMPORT = """
 from time import perf_counter as now

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+from arrayops._runtime.blocks import OnBlocks
+from arrayops.plugin import ArraySpec, Job, Request, adapter_for
 
 
 @pytest.fixture(params=["portable", "fused-cpu"])
@@ -42,6 +44,41 @@ class Library:
 @pytest.fixture(params=["numpy", "torch"])
 def library(request):
     return Library(request.param)
+
+
+@pytest.fixture
+def run_formula():
+    """Runs a formula of `count` values on arrays of one shape, with the backend that is in use."""
+
+    def run(formula, count=1, axes=(), **arrays):
+        first = next(iter(arrays.values()))
+        adapter, shape, dtype = adapter_for(first), first.shape, first.dtype.name
+        job = Job(formula, (*arrays,), shape, axes, dtype, (ArraySpec(shape, dtype),) * count)
+        request = Request("tanh", "value", adapter.name, adapter.device(first), (dtype,))
+        evaluate = OnBlocks(ao.explain(ao.tanh, first).backend, request)
+        if adapter.execution.is_lazy:
+            return adapter.execution.run(evaluate, job, [*arrays.values()], {})
+        return evaluate(adapter, job, [*arrays.values()], {})
+
+    return run
+
+
+@pytest.fixture
+def forget_calls():
+    """Empties the cache of calls and plans, now and after the test. Registering a backend does."""
+
+    class Idle:
+        @ao.hookimpl
+        def arrayops_implementation(self, request):
+            return None
+
+    def forget():
+        ao.register_backend(Idle(), name="idle")
+        ao.unregister_backend("idle")
+
+    forget()
+    yield forget
+    forget()
 
 
 @pytest.fixture

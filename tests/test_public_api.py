@@ -14,7 +14,7 @@ import pytest
 import arrayops as ao
 from arrayops import conformance, plugin
 from arrayops._backends import hooks as _hooks
-from arrayops._definition.public import OP_OF_FUNCTION
+from arrayops._definition import OP_OF_FUNCTION
 
 
 def is_public(name):

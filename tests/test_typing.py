@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from arrayops._definition.public import OP_OF_FUNCTION
+from arrayops._definition import OP_OF_FUNCTION
 
 pytest.importorskip("mypy")
 pytest.importorskip("torch")

@@ -1,19 +1,18 @@
 """What arrayops needs to know about an array library."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import array_api_compat
 import numpy as np
 
-from arrayops._base.dtypes import WORKING_DTYPE, Array, Shape
-from arrayops._base.sums import tree_sum
-
-if TYPE_CHECKING:
-    from arrayops._backends.hooks import Decline, Implementation, Request
-    from arrayops._backends.registry import Backend
-    from arrayops._formula.primitives import Engine, Job
+from arrayops._backends.compiler import Compiler
+from arrayops._backends.execution import Execution
+from arrayops._backends.memory import Memory
+from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.typing import Array, Shape
 
 
 class Buffer(NamedTuple):
@@ -23,20 +22,11 @@ class Buffer(NamedTuple):
     strides: tuple[int, ...]
 
 
-class OpenMP(NamedTuple):
-    """A library's team of CPU threads."""
-
-    parallel: int
-    """The address of its `GOMP_parallel`."""
-    size: int
-    """Asked for any other number of threads, it would end some or start some."""
-
-
 class Differentiable(Protocol):
     """An op with its options fixed, as a function of its array arguments. It holds no array.
 
-    It gives one array, or a tuple of which only the first has a derivative. If the first array
-    gains a leading axis, and each other one that axis or one of size 1, the op maps over it.
+    Its value is one array, or a tuple in which only the first has a derivative. To map it over a
+    batch, give the first array a leading axis, and each other array that axis or one of size 1.
     Adapters use this protocol and never implement it, so it may gain members.
     """
 
@@ -104,9 +94,9 @@ class Adapter:
     # Execution
 
     def isolated(self, like: Array) -> AbstractContextManager[Any]:
-        """A context for work beside `like` that shuts out ambient state.
+        """A context in which work on `like` is not affected by the caller's settings.
 
-        That is such as floating-point warnings, autocast, or a current device other than its own.
+        Examples are floating-point warnings, autocast, and a different current device.
         """
         return np.errstate(all="ignore")
 
@@ -139,70 +129,23 @@ class Adapter:
         """Return `op.value(arrays)`, with the op's own rules given to the library's autodiff."""
         return op.value(arrays)
 
-    # For the built-in adapters. These are not public, and may change.
+    # Optional parts. They are provisional, and may change in any release.
 
-    _is_lazy = False
-    """Whether looking at an array's values would start a computation."""
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self)
 
-    def _layout(self, x: Array) -> Hashable | None:
-        """The dtype, shape and strides of a plain, untraced array on the host, or else None."""
-        return None
+    @cached_property
+    def execution(self) -> Execution:
+        return Execution(self)
 
-    def _empty(self, layout: Any) -> Array:
-        """A new array with this dense layout."""
-        raise NotImplementedError
-
-    def _before_filling(self, x: Array) -> None:
-        """A kernel is about to write the whole of this new array."""
-
-    def _address(self, x: Array) -> int:
-        """That of the first element of an array that has a layout."""
-        raise NotImplementedError
-
-    def _openmp(self) -> OpenMP | None:
-        return None
-
-    def _offer(
-        self, backend: "Backend", request: "Request", like: Array
-    ) -> "Implementation | Decline":
-        return backend.offer(request)
-
-    def _sum(self, x: Array, axis: int, is_pairwise: bool) -> Array:
-        """Right to a few ULPs at any length. `axis` is negative, and is kept."""
-        # A compiler fuses a plain sum with its terms, but holds the levels of a tree in memory.
-        if is_pairwise and x.shape[axis] != 1 and self.is_traced([x]):
-            return self.namespace.sum(x, axis=axis, keepdims=True)
-        return tree_sum(self.namespace, x, axis)
-
-    def _submit(self, engine: "Engine", job: "Job") -> "Sequence[Array] | Decline":
-        """Have `engine` run the job, or parts of it."""
-        return engine(self, job)
-
-    def _mapped_size(self) -> int:
-        """How many arrays each array stands for here, as it does inside a vectorising map."""
-        return 1
-
-    def _checkpoint(
-        self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array]
-    ) -> Sequence[Array]:
-        """Return `function(*arrays)`, of which autodiff should save nothing but `arrays`."""
-        return function(*arrays)
-
-    def _outside_graph(
-        self,
-        function: Callable[..., Sequence[Array]],
-        arrays: Sequence[Array],
-        results: Sequence[tuple[Shape, str]],
-    ) -> Sequence[Array]:
-        """Return `function(*arrays)`, if possible as one node that the compiler does not read.
-
-        `function` can be pickled. `results` has the shape and dtype of each array that it returns.
-        """
-        return function(*arrays)
+    @cached_property
+    def compiler(self) -> Compiler:
+        return Compiler(self)
 
 
 def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
-    """`x` in the named dtype; `x` itself if it has it."""
+    """`x` in the named dtype. If it has that dtype already, it is not copied."""
     if adapter.dtype_name(x) == dtype:
         return x
     with adapter.isolated(x):
@@ -210,8 +153,8 @@ def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
 
 
 def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
-    """`x` in this shape; `x` itself if it has it."""
+    """`x` in this shape."""
     if x.ndim == len(shape) and x.shape == shape:
         return x
-    with adapter.isolated(x):  # it may copy
+    with adapter.isolated(x):  # reshaping may copy, which must happen on the device of x
         return adapter.namespace.reshape(x, shape)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from arrayops._backends.hooks import Decline
 from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.errors import Decline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +22,9 @@ class Capabilities:
     """A backend is not asked about other ops or dtypes than these, and the kit skips those."""
 
     ops: Collection[str] | None = None
-    """None for all, those of later releases too."""
+    """The names of its ops. None stands for all, including those of later releases."""
     dtypes: Collection[str] | None = None
-    """Of the data. None for all."""
+    """The dtypes of the data that it takes. None stands for all."""
     flushes_subnormals: bool = False
     """Whether its float32 arithmetic takes subnormal numbers for 0."""
     known_failures: Collection[KnownFailure] = ()

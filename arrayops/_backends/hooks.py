@@ -7,11 +7,12 @@ from typing import Any, Literal, TypeAlias
 import pluggy
 
 from arrayops._backends.adapter import Adapter
+from arrayops._base.errors import Decline
+from arrayops._program import Engine
 
 hookspec = pluggy.HookspecMarker("arrayops")
 hookimpl = pluggy.HookimplMarker("arrayops")
 
-Direction: TypeAlias = Literal["value", "vjp"]
 Implementation: TypeAlias = Callable[..., Any]
 
 
@@ -21,20 +22,13 @@ class Request:
 
     op: str
     """The op's public name, such as "softmax"."""
-    direction: Direction
+    direction: Literal["value", "vjp"]
     library: str
     """The adapter's name, such as "numpy" or "torch"."""
     device: str
     """Such as "cpu" or "cuda:0"."""
     dtypes: tuple[str, ...]
-    """Of each array that the callable receives, less the cotangent. A value has the first."""
-
-
-@dataclass(frozen=True, slots=True)
-class Decline:
-    """A backend's refusal of a request or of one call. `explain` shows the reason."""
-
-    reason: str
+    """The dtype of each array but a vjp's cotangent. The result must have dtype `dtypes[0]`."""
 
 
 @hookspec(firstresult=True)
@@ -43,7 +37,7 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
 
 
 @hookspec(firstresult=True)
-def arrayops_implementation(request: Request) -> Implementation | Decline | None:
+def arrayops_implementation(request: Request) -> Implementation | Engine | Decline | None:
     """Return a callable that serves this request, a `Decline`, or None.
 
     A value is asked for as `f(*data, **rest)` and a vjp as `f(grad, *data, wrt=names, **rest)`,
@@ -51,4 +45,6 @@ def arrayops_implementation(request: Request) -> Implementation | Decline | None
     Arrays are padded with leading axes of size 1 to line up, and `axis` is a tuple of negative
     ints. A vjp returns a tuple, with one gradient for each name in `wrt`, shaped as its argument
     was received. The callable may return a `Decline` too.
+
+    Returning an `Engine`, which compiles any op, is provisional.
     """

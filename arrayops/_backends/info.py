@@ -4,8 +4,8 @@ import platform
 import warnings
 from importlib.metadata import version
 
-from arrayops._backends.hooks import Decline
 from arrayops._backends.registry import Backend, broken, registered
+from arrayops._base.errors import Decline
 
 
 def info() -> str:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,11 +15,13 @@ from typing import Any
 import array_api_compat
 import pluggy
 
-from arrayops._backends import hooks as _hooks
+from arrayops._backends import hooks
 from arrayops._backends.adapter import Adapter
 from arrayops._backends.capabilities import Capabilities, check_capabilities, undeclared
-from arrayops._backends.hooks import Decline, Implementation, Request
-from arrayops._definition.public import OPS
+from arrayops._backends.hooks import Implementation, Request
+from arrayops._base.errors import Decline
+from arrayops._definition import OPS
+from arrayops._program import Engine
 
 PORTABLE = "portable"
 NOT_OFFERED = "has no implementation for this request"
@@ -33,7 +35,7 @@ class Backend:
 
     def __init__(self, name: str, plugin: object, priority: float | None = None) -> None:
         manager = pluggy.PluginManager("arrayops")
-        manager.add_hookspecs(_hooks)
+        manager.add_hookspecs(hooks)
         try:
             manager.register(plugin, name)
             manager.check_pending()
@@ -70,7 +72,7 @@ class Backend:
             return None
 
     @lru_cache(maxsize=4096)  # noqa: B019 (it is cleared whenever a backend comes or goes)
-    def offer(self, request: Request) -> Implementation | Decline:
+    def offer(self, request: Request) -> Implementation | Engine | Decline:
         if self.is_disabled:
             return Decline("turned off by ARRAYOPS_DISABLE")
         if refusal := undeclared(self.capabilities, request.op, request.dtypes[0]):
@@ -79,7 +81,7 @@ class Backend:
             answer: object = self._hooks.arrayops_implementation(request=request)
             if answer is None:
                 return Decline(NOT_OFFERED)
-            if isinstance(answer, Decline) or callable(answer):
+            if isinstance(answer, Decline | Engine) or callable(answer):
                 return answer
             raise TypeError(f"arrayops_implementation returned {answer!r}, which is not callable")
         except Exception as error:
@@ -92,11 +94,11 @@ class Backend:
             _warn_broken(self.name, repr(error))
 
 
-def _check_hook(backend: str, name: str, hooks: list[pluggy.HookImpl]) -> None:
-    """Refuse what pluggy would pass over in silence."""
-    if not hooks:
+def _check_hook(backend: str, name: str, found: list[pluggy.HookImpl]) -> None:
+    """Refuse the mistakes in a hook that pluggy would silently ignore."""
+    if not found:
         raise TypeError(f"backend {backend!r} has {name} unmarked; add @arrayops.hookimpl")
-    for hook in hooks:
+    for hook in found:
         wanted = (_HOOK_PARAMETERS[name],)
         if not tuple(inspect.signature(hook.function).parameters) == hook.argnames == wanted:
             raise TypeError(
@@ -112,19 +114,19 @@ def _warn_broken(name: str, cause: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-# Readers take the tuple as it is; writers replace it under the lock.
+# Readers use this tuple with no lock. Writers hold the lock, and replace the whole tuple.
 _backends: tuple[Backend, ...] | None = None
 _is_loading = False
 broken: list[tuple[str, str]] = []
 """The entry points that failed to load, and why."""
-repeats: dict[Hashable, Any] = {}
-"""The calls that are remembered, which name backends."""
+on_change: list[Callable[[], None]] = []
+"""Functions to call whenever a backend is added or removed."""
 _lock = threading.RLock()
 _preferred: ContextVar[tuple[str, ...]] = ContextVar("arrayops.use", default=())
 
 
 def _recover_from_fork() -> None:
-    """The thread that held the lock, if any, does not exist in a child."""
+    """Make a new lock, since the thread that may have held it does not exist in a child."""
     global _backends, _is_loading, _lock
     _lock = threading.RLock()
     if _is_loading:
@@ -141,7 +143,8 @@ def _publish(backends: list[Backend]) -> None:
     registered_adapter.cache_clear()
     Backend.offer.cache_clear()
     _in_order.cache_clear()
-    repeats.clear()
+    for function in on_change:
+        function()
 
 
 def registered() -> tuple[Backend, ...]:
@@ -182,10 +185,19 @@ def _load_entry_points() -> None:
 
 
 def register_backend(plugin: object, *, name: str, priority: float | None = None) -> None:
-    """Add a backend: a module or object with one or both hooks.
+    """Add a backend.
 
-    The highest priority is asked first, ties by name. It defaults to the plugin's `priority`
-    attribute, or else to 0, which is above every built-in implementation.
+    Parameters
+    ----------
+    plugin : object
+        A module or an instance that has the hook `arrayops_adapter`, `arrayops_implementation`,
+        or both.
+    name : str
+        A name that no other backend has.
+    priority : float, optional
+        Backends are asked from the highest priority down, and in order of name if they tie. The
+        default is the plugin's `priority` attribute, or else 0, which is above every built-in
+        implementation.
     """
     if not isinstance(name, str) or not name:
         raise TypeError(f"register_backend: name is {name!r}; give a non-empty string")
@@ -197,7 +209,13 @@ def register_backend(plugin: object, *, name: str, priority: float | None = None
 
 
 def unregister_backend(name: str) -> None:
-    """Remove the backend of this name."""
+    """Remove a backend.
+
+    Parameters
+    ----------
+    name : str
+        One of the names that `backends` lists.
+    """
     with _lock:
         if name not in backends():
             raise ValueError(f"unregister_backend: no backend is named {name!r}; see {backends()}")
@@ -205,14 +223,28 @@ def unregister_backend(name: str) -> None:
 
 
 def backends() -> tuple[str, ...]:
-    """The names of all backends, highest priority first."""
+    """List the backends.
+
+    Returns
+    -------
+    tuple of str
+        Their names, from the highest priority down.
+    """
     return tuple(backend.name for backend in registered())
 
 
 def use(name: str) -> AbstractContextManager[None]:
-    """Prefer this implementation inside a `with` block, in this thread or task alone.
+    """Prefer an implementation inside a `with` block, in this thread or task alone.
 
-    Calls that it declines go on to the others.
+    Parameters
+    ----------
+    name : str
+        The backend to ask first, such as "portable". Calls that it declines go on to the others.
+
+    Returns
+    -------
+    context manager
+        The preference holds while it is entered.
     """
     names = [backend.name for backend in registered() if backend.implements]
     if name not in names:
@@ -222,7 +254,7 @@ def use(name: str) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class _Preference:
-    """Unlike a `contextmanager` this is no decorator, which would do nothing for a coroutine."""
+    """A `contextmanager` could be used as a decorator, which would do nothing on a coroutine."""
 
     name: str
 

@@ -1,11 +1,6 @@
-"""Type aliases, and the rules of the four floating-point dtypes, which go by name."""
+"""The rules of the four floating-point dtypes. Inside arrayops, a dtype is its name."""
 
 from collections.abc import Collection
-from typing import Any, TypeAlias
-
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
-Arguments: TypeAlias = dict[str, Any]
 
 WORKING_DTYPE = {
     "float64": "float64",
@@ -13,8 +8,13 @@ WORKING_DTYPE = {
     "float16": "float32",
     "bfloat16": "float32",
 }
+"""The dtype in which input of each dtype is computed."""
+
 SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": 2.0**-1022}
 LARGEST = {"float32": (2 - 2.0**-23) * 2.0**127, "float64": (2 - 2.0**-52) * 2.0**1023}
+
+ITEM_SIZE = {"bool": 1, "integer": 4, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+"""Bytes for each element. The only integers that reach a kernel are positions, in int32."""
 
 
 def promote(dtypes: Collection[str]) -> str:

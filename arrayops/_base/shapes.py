@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._base.dtypes import Shape
+from arrayops._base.typing import Shape
 
 
 def padded(shape: Shape, ndim: int) -> Shape:
@@ -14,6 +14,11 @@ def padded(shape: Shape, ndim: int) -> Shape:
 def collapsed(shape: Shape, axes: tuple[int, ...]) -> Shape:
     """`shape` with a one for each of `axes`, which count from the end."""
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape, -len(shape))])
+
+
+def without(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """`shape` less `axes`, which count from the end."""
+    return tuple([size for axis, size in enumerate(shape, -len(shape)) if axis not in axes])
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -34,7 +39,7 @@ def fits_in(shape: Shape, target: Shape) -> bool:
 
 
 def check_fit(shapes: Mapping[str, Shape], data: Shape) -> None:
-    """Refuse any of these that would enlarge the data. Their names are for the error."""
+    """Refuse any named shape that would enlarge the data when broadcast with it."""
     for name, shape in shapes.items():
         if not fits_in(shape, data):
             raise ValueError(
@@ -43,7 +48,7 @@ def check_fit(shapes: Mapping[str, Shape], data: Shape) -> None:
 
 
 def broadcast(shapes: Mapping[str, Shape]) -> Shape:
-    """The shape that these broadcast to. Their names are for the error."""
+    """The shape that these broadcast to. If there is none, the error names each."""
     if len(shapes) == 1:
         return tuple(*shapes.values())
     ndim = max(map(len, shapes.values()))
@@ -58,13 +63,3 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
                     f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
                 )
     return tuple(result)
-
-
-def overlaps_itself(shape: Shape, strides: Shape) -> bool:
-    """Whether two elements may lie at one address, as in a broadcast array or a sliding window."""
-    reach = 0
-    for step, size in sorted(zip(map(abs, strides), shape, strict=True)):
-        if size > 1 and step <= reach:
-            return 0 not in shape
-        reach += step * (size - 1)
-    return False

@@ -1,11 +1,18 @@
-"""The types in the public functions' signatures. Inside, an array is `Any`.
+"""Type aliases.
 
-Their modules postpone annotations, so that `help` shows these names and not what they stand for.
+The modules of the public functions postpone their annotations, so that `help` shows these names
+and not what they stand for.
 """
 
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any library, or a stand-in for one while a formula is traced."""
+Shape: TypeAlias = tuple[int, ...]
+Arguments: TypeAlias = dict[str, Any]
+"""Values by the name of their parameter."""
 
 
 class AnyArray(Protocol):
@@ -18,7 +25,7 @@ class AnyArray(Protocol):
     def shape(self) -> Any: ...
 
 
-# Numbers and lists alone fix no array type, and a result that has none is not checked.
+# A call on numbers and lists alone has no array type, so its result defaults to Any.
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
@@ -29,6 +36,9 @@ else:
     ArrayT = TypeVar("ArrayT", bound=AnyArray)
 
 Data: TypeAlias = ArrayT | float | np.generic | list[Any] | tuple[Any, ...]
-"""The first argument. With a second, mypy would join two kinds of ndarray to `AnyArray`."""
+"""An op's first argument, which gives the result its type.
+
+Later arguments are `ArrayLike`, since mypy would join two kinds of ndarray to `AnyArray`.
+"""
 ArrayLike: TypeAlias = AnyArray | float | list[Any] | tuple[Any, ...]
 Axis: TypeAlias = int | tuple[int, ...] | None

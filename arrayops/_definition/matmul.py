@@ -5,22 +5,25 @@ a is viewed as (..., n, k, 1) and b as (..., 1, k, m), and the formula reduces a
 
 from dataclasses import dataclass
 
-from arrayops._base.dtypes import Arguments, Shape
-from arrayops._base.shapes import broadcast, collapsed, padded
-from arrayops._definition.op import Frame, Op
+from arrayops._base.shapes import broadcast, padded, without
+from arrayops._base.typing import Arguments, Shape
+from arrayops._definition.op import Op, Specs
+from arrayops._program import View
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Matmul(Op):
     data: tuple[str, ...] = ("a", "b")
+    reduces: bool = True
 
-    def check(self, arguments: Arguments, dtype: str) -> None:
-        shapes = self.shapes_in(arguments)
-        for name, shape in shapes.items():
-            if not shape:
+    is_pairwise = reuses_terms = True
+
+    def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
+        for name, spec in specs.items():
+            if not spec.shape:
                 raise ValueError(f"{name} has no axes; pass a vector, a matrix or a batch of them")
-        a, b = self.align(arguments).values()
-        listed = f"the shapes of a {shapes['a']} and b {shapes['b']}"
+        a, b = self.align(specs, options).values()
+        listed = f"the shapes of a {specs['a'].shape} and b {specs['b'].shape}"
         if a[-1] != b[-2]:
             raise ValueError(f"{listed} do not fit; give a as many columns as b has rows")
         try:
@@ -30,19 +33,24 @@ class Matmul(Op):
                 f"{listed} do not broadcast; make the sizes of their batch axes equal or 1"
             ) from None
 
-    def delivered_shape(self, arguments: Arguments) -> Shape | None:
-        *batch, n, m = self.frame(arguments).result_shape
-        return (*batch, *(size for name, size in (("a", n), ("b", m)) if arguments[name].ndim > 1))
-
-    def align(self, arguments: Arguments) -> dict[str, Shape]:
-        a, b = self.shapes_in(arguments).values()
+    def align(self, specs: Specs, options: Arguments) -> dict[str, Shape]:
+        a, b = specs["a"].shape, specs["b"].shape
         ndim = max(len(a), len(b), 2)
         return {"a": padded(a, ndim), "b": padded((*b, 1) if len(b) == 1 else b, ndim)}
 
-    def frame(self, arguments: Arguments) -> Frame:
-        a, b = self.align(arguments).values()
-        views = {"a": (*a, 1), "b": (*b[:-2], 1, *b[-2:])}
-        shape = broadcast(views)
-        operands = {name: (name, view) for name, view in views.items()}
-        shapes = collapsed(shape, (-2,)), (*shape[:-2], shape[-1])
-        return Frame(operands, {}, shape, (-2,), *shapes, is_pairwise=True, reuses_terms=True)
+    def delivered_shape(self, specs: Specs, options: Arguments) -> Shape | None:
+        """A vector was made a matrix of one row or column, and the result loses that axis."""
+        a, b = specs["a"].shape, specs["b"].shape
+        if len(a) > 1 and len(b) > 1:
+            return None
+        return (*a[:-1], *b[:-2], *b[1:][-1:])
+
+    def views(self, specs: Specs, options: Arguments) -> dict[str, View]:
+        a, b = specs["a"].shape, specs["b"].shape
+        return {"a": View("a", (*a, 1)), "b": View("b", (*b[:-2], 1, *b[-2:]))}
+
+    def row_axes(self, options: Arguments) -> tuple[int, ...]:
+        return (-2,)
+
+    def result_shape(self, shape: Shape, options: Arguments) -> Shape:
+        return without(shape, (-2,))

@@ -1,19 +1,21 @@
-"""The record that defines an op."""
+"""The record that defines an op, and the way from it to a program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
-from arrayops._backends.adapter import reshape
-from arrayops._backends.hooks import Decline, Implementation, Request
-from arrayops._base.dtypes import Arguments, Array, Shape
-from arrayops._base.shapes import broadcast, padded
+from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.shapes import broadcast, collapsed, padded
+from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.options import Check
-from arrayops._definition.public import OPS
-from arrayops._formula.primitives import Engine, Formula
-from arrayops._formula.rules import Rule
-from arrayops._site import Declined, Site
+from arrayops._formula import Formula, Math, Numbers, Reducer, Rule
+from arrayops._program import ArraySpec, Job, Program, Step, View
+
+Specs: TypeAlias = Mapping[str, ArraySpec]
+"""A call's arrays, by name. Its other arguments, numbers and None among them, are its options."""
+
+Direction: TypeAlias = Literal["value", "vjp", "jvp"]
 
 
 class Bounds(NamedTuple):
@@ -23,135 +25,231 @@ class Bounds(NamedTuple):
     first: float
     second: float
     half: float
-    """Value and first derivative in bfloat16 and float16."""
+    """The bound on the value and the first derivative in bfloat16 and float16."""
     plus_sqrt_d: bool = False
     """With d features, add √d to `value` and 2√d to `first`."""
     is_relative: bool = False
     """Whether the first three are relative errors, and not ULPs."""
 
 
-class Frame(NamedTuple):
-    """How a call's arguments line up as a formula's operands."""
-
-    operands: dict[str, tuple[str, Shape]]
-    """For each array operand: the argument that it views, and the shape that it views it in."""
-    options: Arguments
-    shape: Shape
-    """What the operands broadcast to."""
-    axes: tuple[int, ...]
-    """The row's axes, counted from the end."""
-    value_shape: Shape
-    """`shape`, with ones on the row's axes if the formula gives one value a row."""
-    result_shape: Shape
-    value_count: int = 1
-    is_pairwise: bool = False
-    reuses_terms: bool = False
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
-    """An elementwise op. Families with rows or pairs override `check`, `align` and `frame`."""
+    """An elementwise op. Each other family is a subclass that lines its arrays up differently."""
 
     name: str
     value: Formula
     rule: Rule
     bounds: Bounds | None = None
-    """None for a private step, which is checked through the ops that use it."""
+    """None for a private op, which is checked through the public ones that apply it."""
     data: tuple[str, ...] = ("x",)
     """The arrays that decide the result's dtype."""
     parameters: tuple[str, ...] = ()
     """Arrays or numbers that are cast to the working dtype. They have derivatives too."""
     labels: tuple[str, ...] = ()
-    """The parameters that stay integers if they are, and then have no derivative."""
+    """The parameters that may be given as integer class labels, which have no derivative."""
     masks: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     """The arrays that may be None."""
     options: Mapping[str, Check] = field(default_factory=dict)
     constants: tuple[str, ...] = ()
-    """The float options that choose among formulas. Any other is an operand."""
-    merge: Formula | None = None
-    """A job's `merge`, for a call that gives one value and has no parameter."""
+    """The float options that choose among formulas. Any other float is an operand."""
+    reduces: bool = False
+    """Whether the formula gives one value for each row, and not one for each entry."""
+    reducer: Reducer | None = None
+    """Computes the value from parts of a row, in a call with one result and no parameter."""
+
+    is_pairwise: ClassVar[bool] = False
+    reuses_terms: ClassVar[bool] = False
+    shape_options: ClassVar[tuple[str, ...]] = ()
+    """The options that only say how arrays line up. The formula is not given them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _op_named, (self.name,)
-
-    def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:
-        return self.bounds
 
     @cached_property
     def array_names(self) -> tuple[str, ...]:
         return self.data + self.parameters + self.masks
 
-    def arrays_in(self, arguments: Arguments) -> dict[str, Array]:
-        return {
-            name: value
-            for name in self.array_names
-            if (value := arguments[name]) is not None and type(value) is not float
-        }
+    def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:
+        return self.bounds
 
-    def shapes_in(self, arguments: Arguments) -> dict[str, Shape]:
-        return {name: tuple(array.shape) for name, array in self.arrays_in(arguments).items()}
+    # Before a call
 
-    def check(self, arguments: Arguments, dtype: str) -> None:
+    def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         """Refuse arguments that do not fit together, and put `axis` in its plain form."""
-        broadcast(self.shapes_in(arguments))
+        broadcast(shapes_of(specs))
 
-    def check_values(self, arguments: Arguments) -> None:
-        """Refuse labels that are out of range. No other check reads an array."""
+    def align(self, specs: Specs, options: Arguments) -> dict[str, Shape]:
+        """Each array's shape with ones added, so that a new first axis would line up in all."""
+        ndim = max([len(spec.shape) for spec in specs.values()])
+        return {name: padded(spec.shape, ndim) for name, spec in specs.items()}
 
-    def delivered_shape(self, arguments: Arguments) -> Shape | None:
-        """The shape that the caller gets, if it lacks some axes of the frame's `result_shape`."""
+    def delivered_shape(self, specs: Specs, options: Arguments) -> Shape | None:
+        """The shape that the caller gets, if it has fewer axes than the program's output."""
         return None
 
-    def align(self, arguments: Arguments) -> dict[str, Shape]:
-        """Each array's shape with leading ones, so that a new first axis lines up in all."""
-        shapes = self.shapes_in(arguments)
-        ndim = max(map(len, shapes.values()))
-        return {name: padded(shape, ndim) for name, shape in shapes.items()}
+    # Lowering. From here on, the arrays are aligned.
 
-    def frame(self, arguments: Arguments) -> Frame:
-        shapes = self.align(arguments)
-        shape = broadcast(shapes)
-        options = {name: value for name, value in arguments.items() if name not in shapes}
-        operands = {name: (name, each) for name, each in shapes.items()}
-        return Frame(operands, options, shape, (), shape, shape)
+    def lower(
+        self,
+        specs: Specs,
+        options: Arguments,
+        direction: Direction = "value",
+        wrt: tuple[str, ...] = (),
+    ) -> Program:
+        """The program of the op's values, or of its derivative in the arrays named in `wrt`.
 
-    def site(self, engine: Engine, data: Sequence[Array], rest: Arguments) -> Site:
-        return Site(self, engine, dict(zip(self.data, data, strict=True), **rest))
+        Its inputs are the arrays, followed by a vjp's cotangent or by a jvp's tangents.
+        """
+        extra = ["cotangent"] if direction == "vjp" else [f"d_{name}" for name in wrt]
+        program = Program((*specs, *extra), {})
+        step = self._value_step(program, specs, options)
+        if direction == "vjp":
+            program.outputs = self._gradients(program, step, specs, options, wrt)
+            return program
+        if direction == "value":
+            views = self._values(program, step, options)
+        else:
+            views = self._tangent(program, step, options, wrt)
+        shape = self.result_shape(step.job.shape, options)
+        program.outputs = [View(view.source, shape) for view in views]
+        return program
 
-    def evaluate(self, engine: Engine, *data: Array, **rest: Any) -> Any:
-        site = self.site(engine, data, rest)
-        first, *others = map(site.as_result, site.values(site.dtype))
-        return (first, *others) if others else first
+    def views(self, specs: Specs, options: Arguments) -> dict[str, View]:
+        """The formula's array operands, by name."""
+        return {name: View(name, spec.shape) for name, spec in specs.items()}
 
-    def pull_back(
-        self, engine: Engine, grad: Array, *data: Array, wrt: Sequence[str], **rest: Any
-    ) -> tuple[Array, ...]:
-        site = self.site(engine, data, rest)
-        return site.gradients(reshape(site.adapter, grad, site.frame.value_shape), wrt)
+    def row_axes(self, options: Arguments) -> tuple[int, ...]:
+        return ()
 
-    def push_forward(
-        self, engine: Engine, tangents: Mapping[str, Array], *data: Array, **rest: Any
-    ) -> Array:
-        site = self.site(engine, data, rest)
-        return site.as_result(site.tangent(tangents, site.dtype))
+    def result_shape(self, shape: Shape, options: Arguments) -> Shape:
+        """The shape of the result, given the shape that the operands broadcast to."""
+        return shape
+
+    def formula_options(self, specs: Specs, options: Arguments) -> Arguments:
+        """What the formula takes besides arrays."""
+        return {name: value for name, value in options.items() if name not in self.shape_options}
+
+    def _value_step(self, program: Program, specs: Specs, options: Arguments) -> Step:
+        numbers: list[tuple[str, int | None]] = []
+        constants = []
+        for name, value in self.formula_options(specs, options).items():
+            if type(value) is Numbers or (type(value) is float and name not in self.constants):
+                program.numbers[name] = value
+                numbers.append((name, len(value) if type(value) is Numbers else None))
+            else:
+                constants.append((name, value))
+        views, axes = self.views(specs, options), self.row_axes(options)
+        shape = broadcast({name: view.shape for name, view in views.items()})
+        dtype = specs[self.data[0]].dtype
+        result = ArraySpec(collapsed(shape, axes) if self.reduces else shape, dtype)
+        results = (result, result) if options.get("return_sign") else (result,)
+        is_plain = self.reducer and len(results) == 1
+        is_plain = is_plain and all(options.get(name, True) is None for name in self.parameters)
+        job = Job(
+            _OpFormula(self, "value", ()),
+            tuple(views),
+            shape,
+            axes,
+            WORKING_DTYPE[dtype],
+            results,
+            tuple(numbers),
+            tuple(constants),
+            self.is_pairwise,
+            self.reuses_terms,
+            self.reducer if is_plain else None,
+        )
+        return Step(job, tuple(views.values()))
+
+    def _values(self, program: Program, step: Step, options: Arguments) -> list[View]:
+        return program.add(step)
+
+    def _gradients(
+        self,
+        program: Program,
+        step: Step,
+        specs: Specs,
+        options: Arguments,
+        wrt: Sequence[str],
+        **extra: View,
+    ) -> list[View]:
+        extra = {"cotangent": View("cotangent", step.job.results[0].shape)} | extra
+        views, working = _views_of(step, wrt), step.job.dtype
+        sources = [str(view.source) for view in views.values()]
+        # With y=None, x is viewed twice. Its two gradients are rounded only after they are added.
+        results = tuple(
+            ArraySpec(view.shape, specs[source].dtype if sources.count(source) == 1 else working)
+            for source, view in zip(sources, views.values(), strict=True)
+        )
+        parts = program.add(step.varied(_OpFormula(self, "vjp", tuple(views)), results, extra))
+        gradients: dict[str, View] = {}
+        for source, part in zip(sources, parts, strict=True):
+            spec = specs[source]
+            part = View(part.source, spec.shape)
+            if source in gradients:
+                job = Job(_add, ("first", "second"), spec.shape, (), working, (spec,))
+                (part,) = program.add(Step(job, (gradients[source], part)))
+            gradients[source] = part
+        return [gradients[name] for name in wrt]
+
+    def _tangent(
+        self, program: Program, step: Step, options: Arguments, wrt: Sequence[str], **extra: View
+    ) -> list[View]:
+        views = _views_of(step, wrt)
+        tangents = {f"d_{name}": View(f"d_{v.source}", v.shape) for name, v in views.items()}
+        formula = _OpFormula(self, "jvp", tuple(views))
+        return program.add(step.varied(formula, step.job.results[:1], tangents | extra))
+
+
+@dataclass(frozen=True, slots=True)
+class _OpFormula:
+    """An op's value or rule as a job's formula. It compares by value, so it can be a cache key."""
+
+    op: Op
+    direction: Direction
+    wrt: tuple[str, ...]
+
+    def __call__(self, xp: Math, **operands: Any) -> Sequence[Array]:
+        if self.direction == "vjp":
+            gradients = self.op.rule.vjp(xp, operands.pop("cotangent"), **operands)
+            return [gradients[name] for name in self.wrt]
+        if self.direction == "jvp":
+            tangents = {name: operands.pop(f"d_{name}") for name in self.wrt}
+            return (self.op.rule.jvp(xp, tangents, **operands),)
+        values = self.op.value(xp, **operands)
+        return values if isinstance(values, tuple) else (values,)
+
+
+def shapes_of(specs: Specs) -> dict[str, Shape]:
+    return {name: spec.shape for name, spec in specs.items()}
+
+
+def _views_of(step: Step, sources: Sequence[str]) -> dict[str, View]:
+    operands = zip(step.job.names, step.operands, strict=True)
+    return {name: view for name, view in operands if view.source in sources}
+
+
+def _add(xp: Math, first: Array, second: Array) -> tuple[Array]:
+    return (first + second,)
+
+
+# The public ops
+
+OPS: dict[str, Op] = {}
+OP_OF_FUNCTION: dict[Callable[..., Any], Op] = {}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def public(op: Op) -> Callable[[Function], Function]:
+    """Register a function as the one through which users call `op`."""
+
+    def register(function: Function) -> Function:
+        OPS[op.name] = OP_OF_FUNCTION[function] = op
+        return function
+
+    return register
 
 
 def _op_named(name: str) -> Op:
     return OPS[name]
-
-
-class OwnFormula(partial[Any]):
-    """An implementation whose results need no checking."""
-
-    def __call__(self, /, *args: Any, **rest: Any) -> Any:
-        try:
-            return super().__call__(*args, **rest)
-        except Declined as declined:
-            return Decline(str(declined))
-
-
-def implement(request: Request, engine: Engine) -> Implementation:
-    """The implementation of a request that runs the op's own formulas on `engine`."""
-    op = OPS[request.op]
-    return OwnFormula(op.evaluate if request.direction == "value" else op.pull_back, engine)

@@ -1,16 +1,17 @@
 """The family of ops that compare each point of x with each point of y.
 
-A pair is a row: x is viewed as (..., n, 1, *features) and y as (..., 1, m, *features), and the
-formula sums along the features.
+x is viewed as (..., n, 1, *features) and y as (..., 1, m, *features). So each pair of points is a
+row, and the formula sums along the features.
 """
 
 import math
 from dataclasses import dataclass
 
-from arrayops._base.dtypes import Arguments, Shape
-from arrayops._base.shapes import broadcast, collapsed, fits_in, padded
-from arrayops._definition.op import Frame, Op
+from arrayops._base.shapes import broadcast, fits_in, padded
+from arrayops._base.typing import Arguments, Shape
+from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import positive, positive_or_zero
+from arrayops._program import View
 
 _SCALES = ("length_scale", "inverse_length_scale")
 
@@ -19,21 +20,27 @@ _SCALES = ("length_scale", "inverse_length_scale")
 class Pairwise(Op):
     data: tuple[str, ...] = ("x", "y")
     optional: tuple[str, ...] = ("y", *_SCALES)
+    reduces: bool = True
 
-    def check(self, arguments: Arguments, dtype: str) -> None:
-        _check_scales(arguments.get("length_scale"), arguments.get("inverse_length_scale"), dtype)
-        shapes, feature_ndims = self.shapes_in(arguments), arguments["feature_ndims"]
+    is_pairwise = True
+    shape_options = ("feature_ndims", "paired", "y")
+
+    def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
+        scale, inverse = (specs.get(name, options.get(name)) for name in _SCALES)
+        _check_scales(scale, inverse, working_dtype)
+        shapes, feature_ndims = shapes_of(specs), options["feature_ndims"]
         for name in self.data:
-            least = feature_ndims + (not arguments["paired"])
+            least = feature_ndims + (not options["paired"])
             if name in shapes and len(shapes[name]) < least:
                 raise ValueError(
                     f"{name} has shape {shapes[name]}, but feature_ndims={feature_ndims} needs "
                     f"{least} axes or more; add an axis or lower feature_ndims"
                 )
-        if not arguments["paired"]:
+        if not options["paired"]:
             _check_features(shapes, feature_ndims)
+        views = _views(self.align(specs, options), options)
         try:
-            self.frame(arguments)
+            broadcast({name: view.shape for name, view in views.items()})
         except ValueError:
             listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
             raise ValueError(
@@ -41,34 +48,34 @@ class Pairwise(Op):
                 "equal or 1, and let any amplitude broadcast against the result"
             ) from None
 
-    def align(self, arguments: Arguments) -> dict[str, Shape]:
-        shapes, paired = self.shapes_in(arguments), arguments["paired"]
-        own_ndims = dict.fromkeys(shapes, arguments["feature_ndims"] + (not paired))
+    def align(self, specs: Specs, options: Arguments) -> dict[str, Shape]:
+        shapes, paired = shapes_of(specs), options["paired"]
+        own_ndims = dict.fromkeys(shapes, options["feature_ndims"] + (not paired))
         own_ndims["amplitude"] = 0 if paired else 2
         batch_ndims = max(len(shape) - own_ndims[name] for name, shape in shapes.items())
         return {name: padded(each, batch_ndims + own_ndims[name]) for name, each in shapes.items()}
 
-    def frame(self, arguments: Arguments) -> Frame:
-        shapes = self.align(arguments)
-        options = {name: value for name, value in arguments.items() if name not in shapes}
-        feature_ndims, paired = options.pop("feature_ndims"), options.pop("paired")
-        options.pop("y", None)
+    def views(self, specs: Specs, options: Arguments) -> dict[str, View]:
+        return _views(shapes_of(specs), options)
 
-        sources = {"x": "x", "y": "x"} | {name: name for name in shapes}
-        operands = {}
-        for name, source in sources.items():
-            view = shapes[source]
-            if name == "amplitude":
-                view += (1,) * feature_ndims
-            elif not paired:
-                split = len(view) - feature_ndims - (name == "y")
-                view = (*view[:split], 1, *view[split:])
-            operands[name] = (source, view)
+    def row_axes(self, options: Arguments) -> tuple[int, ...]:
+        return tuple(range(-options["feature_ndims"], 0))
 
-        shape = broadcast({name: view for name, (_, view) in operands.items()})
-        axes = tuple(range(-feature_ndims, 0))
-        result_shape = shape[: len(shape) - feature_ndims]
-        return Frame(operands, options, shape, axes, collapsed(shape, axes), result_shape, 1, True)
+    def result_shape(self, shape: Shape, options: Arguments) -> Shape:
+        return shape[: len(shape) - options["feature_ndims"]]
+
+
+def _views(shapes: dict[str, Shape], options: Arguments) -> dict[str, View]:
+    views, feature_ndims = {}, options["feature_ndims"]
+    for name, source in ({"x": "x", "y": "x"} | {name: name for name in shapes}).items():
+        shape = shapes[source]
+        if name == "amplitude":
+            shape += (1,) * feature_ndims
+        elif not options["paired"]:
+            split = len(shape) - feature_ndims - (name == "y")
+            shape = (*shape[:split], 1, *shape[split:])
+        views[name] = View(source, shape)
+    return views
 
 
 def _check_scales(length_scale: object, inverse: object, dtype: str) -> None:

@@ -1,55 +1,51 @@
-"""The family of ops that work along `axis`."""
+"""The family of ops that work along `axis`. The entries along it are a row."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from arrayops._base.dtypes import Arguments, Shape
-from arrayops._base.shapes import broadcast, check_fit, collapsed
-from arrayops._definition.op import Frame, Op
+from arrayops._base.shapes import broadcast, check_fit, collapsed, without
+from arrayops._base.typing import Arguments, Shape
+from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import axes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rowwise(Op):
-    reduces: bool = False
-    """Whether it gives one value for each row, and not a row."""
-
     scans: bool = False
     """Whether an entry's place in the row matters, so that a row must be of one axis."""
     by_entry: tuple[str, ...] = ()
-    """The parameters that have the shape of a row."""
+    """The parameters that have the shape of one row, as a norm's weight does."""
 
-    def check(self, arguments: Arguments, dtype: str) -> None:
-        shapes = self.shapes_in(arguments)
+    shape_options: ClassVar[tuple[str, ...]] = ("axis", "keepdims")
+
+    def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
+        shapes = shapes_of(specs)
         by_entry = {name: shapes.pop(name) for name in self.by_entry if name in shapes}
-        # Masks and cotangents are about the data, and so cannot enlarge it.
+        # A mask or a cotangent describes the data, so it may not enlarge the data.
         bounded = {name: shapes.pop(name) for name in (*self.masks, "grad") if name in shapes}
         shape = broadcast(shapes)
         check_fit(bounded, shape)
-        given = arguments["axis"]
-        arguments["axis"] = axes(given, len(shape))
-        row = tuple(shape[axis] for axis in arguments["axis"])
+        given = options["axis"]
+        row = options["axis"] = axes(given, len(shape))
         if self.scans and len(row) > 1:
             raise ValueError(f"axis {given} names {len(row)} axes; name one")
         for name, each in by_entry.items():
-            if each not in ((), row):
-                raise ValueError(f"{name} has shape {each}; give it the shape along axis, {row}")
+            if each not in ((), wanted := tuple(shape[axis] for axis in row)):
+                raise ValueError(f"{name} has shape {each}; give it the shape along axis, {wanted}")
 
-    def align(self, arguments: Arguments) -> dict[str, Shape]:
-        shapes, row = super().align(arguments), arguments["axis"]
+    def align(self, specs: Specs, options: Arguments) -> dict[str, Shape]:
+        shapes, row = super().align(specs, options), options["axis"]
         for name in self.by_entry:
-            if name in shapes and arguments[name].ndim == len(row):
-                sizes = dict(zip(row, arguments[name].shape, strict=True))
+            if name in shapes and len(specs[name].shape) == len(row):
+                sizes = dict(zip(row, specs[name].shape, strict=True))
                 shapes[name] = tuple(sizes.get(axis, 1) for axis in range(-len(shapes[name]), 0))
         return shapes
 
-    def frame(self, arguments: Arguments) -> Frame:
-        operands, options, shape, *_ = super().frame(arguments)
-        row = options.pop("axis")
-        keepdims = options.pop("keepdims", False)
+    def row_axes(self, options: Arguments) -> tuple[int, ...]:
+        row: tuple[int, ...] = options["axis"]
+        return row
+
+    def result_shape(self, shape: Shape, options: Arguments) -> Shape:
         if not self.reduces:
-            return Frame(operands, options, shape, row, shape, shape)
-        value_shape = result_shape = collapsed(shape, row)
-        if not keepdims:
-            result_shape = tuple(n for axis, n in enumerate(shape, -len(shape)) if axis not in row)
-        value_count = 2 if options.get("return_sign") else 1
-        return Frame(operands, options, shape, row, value_shape, result_shape, value_count)
+            return shape
+        return (collapsed if options.get("keepdims") else without)(shape, options["axis"])

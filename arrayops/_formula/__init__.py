@@ -1,1 +1,31 @@
-"""x"""
+"""The language that formulas are written in: its primitives, graph, rules and reducers."""
+
+from arrayops._formula.graph import Graph, Node, Operand, Tracer, Value, trace
+from arrayops._formula.primitives import Formula, Math, Numbers, added, polynomial
+from arrayops._formula.reducers import MAX, SUM, Reducer
+from arrayops._formula.rules import LargePartial, Partials, Products, Rule
+from arrayops._formula.scaled import Scaled, tail_factor, tail_shift
+
+__all__ = [
+    "MAX",
+    "SUM",
+    "Formula",
+    "Graph",
+    "LargePartial",
+    "Math",
+    "Node",
+    "Numbers",
+    "Operand",
+    "Partials",
+    "Products",
+    "Reducer",
+    "Rule",
+    "Scaled",
+    "Tracer",
+    "Value",
+    "added",
+    "polynomial",
+    "tail_factor",
+    "tail_shift",
+    "trace",
+]

@@ -1,150 +1,235 @@
-"""A formula as a graph of primitives, and the values that build one by being computed with."""
+"""Traces a formula into a graph of primitives.
 
-from typing import Literal, NamedTuple, TypeAlias
+A graph is itself a formula. So an engine rewrites one by calling it with a subclass of `Tracer`.
+"""
 
-Kind: TypeAlias = Literal["float", "int", "bool"]
-"""A float is of the working dtype, and an int is unsigned and as wide."""
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partialmethod
+from typing import Any, ClassVar, NamedTuple
 
-REDUCTIONS = ("sum", "dot", "max")
-SCANS = ("sum_before", "max_before")
+from arrayops._base.typing import Array
+from arrayops._formula.primitives import (
+    FUNCTIONS,
+    OPERATORS,
+    Formula,
+    Kind,
+    Math,
+    Numbers,
+    Signatures,
+)
+
+_SCAN_STARTS = {"max_before": -math.inf, "sum_before": 0.0}
 
 
 class Node(NamedTuple):
-    """One primitive. These are all that a target has to translate:
-
-    - leaves: `load` (detail: which array), `number` (which number), `constant` (its value),
-      `row_size`, `position`;
-    - on floats: `add`, `subtract`, `multiply`, `divide`, `negative`, `abs`, `sqrt`, `fma`, and
-      `exact_fma`, which must round once on any hardware;
-    - to bools: `less`, `equal`; on bools: `and`, `or`, `not`; on any kind: `where`;
-    - on ints: `equal`, `add`, `and`, `shift_left`, `shift_right`; `bitcast` to and from floats;
-    - along the row: `sum`, `dot` (the sum of products), `max`, and the scans `sum_before` and
-      `max_before` (whether in reverse).
-    """
+    """One primitive, or a leaf: `load` for an array, `number` for a float option, or `constant`."""
 
     op: str
     kind: Kind
     args: tuple[int, ...] = ()
-    """Indices of earlier nodes."""
-    detail: int | str = 0
-    """A float constant is in hex, so that -0.0 differs from 0.0 and NaN equals itself."""
+    """The indices of earlier nodes."""
+    detail: Any = 0
+    """Which array or number a leaf is, a constant's value, or whether a scan runs in reverse.
+
+    A float constant is written in hex, so that -0.0 differs from 0.0 and NaN equals itself.
+    """
     in_row: bool = False
     """Whether it varies along the row."""
 
 
+@dataclass(frozen=True)
 class Graph:
-    """Nodes in the order of their making. A repeated computation gives the same node."""
+    """Nodes in an order that can be computed, and the indices of those that it returns."""
 
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
-        self._indices: dict[Node, int] = {}
-        self._nodes: list[Node] = []
+    dtype: str
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
 
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        return tuple(self._nodes)
+    def __hash__(self) -> int:
+        # Hashing every node would take longer than a small call.
+        return hash((self.dtype, len(self.nodes), self.outputs))
 
-    def add(self, node: Node) -> "Value":
-        if self._indices.setdefault(node, len(self._nodes)) == len(self._nodes):
-            self._nodes.append(node)
-        return Value(self, node, self._indices[node])
+    def __call__(self, xp: Math, /, **operands: Any) -> list[Array]:
+        values: list[Array] = []
+        last_uses = {arg: index for index, node in enumerate(self.nodes) for arg in node.args}
+        for index, (op, kind, args, detail, _) in enumerate(self.nodes):
+            if op == "load":
+                values.append(operands[detail])
+            elif op == "number":
+                name, item = detail
+                values.append(operands[name] if item is None else operands[name][item])
+            elif op == "constant":
+                values.append(xp.constant(float.fromhex(detail) if kind == "float" else detail))
+            else:
+                values.append(xp.call(op, *[values[arg] for arg in args], reverse=bool(detail)))
+            for arg in args:
+                if last_uses[arg] == index and arg not in self.outputs:
+                    values[arg] = None  # an array's memory is freed as soon as possible
+        return [values[index] for index in self.outputs]
 
-    def factors(self, x: "Value") -> "list[Value]":
-        """The two that make `x` if it is a product, and else none."""
-        return [self.add(self._nodes[arg]) for arg in x.node.args if x.node.op == "multiply"]
+    def needed(self, outputs: Iterable[int], given: Collection[int] = ()) -> list[int]:
+        """These nodes and all that they are computed from, stopping at those that are given."""
+        needed = set(outputs)
+        for index in reversed(range(len(self.nodes))):
+            if index in needed and index not in given:
+                needed.update(self.nodes[index].args)
+        return sorted(needed)
 
-    def value(self, x: "Value | float", kind: Kind = "float") -> "Value":
-        if isinstance(x, Value):
-            return x
-        return self.add(
-            Node("constant", kind, detail=float(x).hex() if kind == "float" else int(x))
+    def cut(self, outputs: Sequence[int], given: Mapping[int, str]) -> "Graph":
+        """The part that computes these nodes. It loads each given node as the named operand."""
+        renumbered = {old: new for new, old in enumerate(self.needed(outputs, given))}
+        nodes = tuple(
+            node._replace(op="load", args=(), detail=given[index])
+            if index in given
+            else node._replace(args=tuple(renumbered[arg] for arg in node.args))
+            for index in renumbered
+            for node in [self.nodes[index]]
         )
-
-    def apply(self, op: str, kind: Kind, *args: "Value | float") -> "Value":
-        values = [self.value(arg, "int" if kind == "int" else "float") for arg in args]
-        in_row = op not in REDUCTIONS and any(value.node.in_row for value in values)
-        return self.add(Node(op, kind, tuple(value.index for value in values), in_row=in_row))
+        return Graph(self.dtype, nodes, tuple(renumbered[index] for index in outputs))
 
 
 class Value:
     """What a formula sees in place of an array while it is traced."""
 
-    def __init__(self, graph: Graph, node: Node, index: int) -> None:
-        self.graph, self.node, self.index = graph, node, index
-        self.known_to_be: Literal["nonpositive", "in [0, 1]"] | None = None
+    __array_ufunc__ = None  # NumPy then refuses it, and does not wrap it in an array of objects
+
+    def __init__(self, tracer: "Tracer", node: Node, index: int) -> None:
+        self.tracer, self.node, self.index = tracer, node, index
 
     def __bool__(self) -> bool:
         raise TypeError("a formula cannot branch on an operand's values; use xp.where")
 
-    def _apply(self, op: str, *args: "Value | float") -> "Value":
-        return self.graph.apply(op, self.node.kind, *args)
+    def _call(self, op: str, *others: Any, is_reflected: bool = False) -> Any:
+        return self.tracer.call(op, *((*others, self) if is_reflected else (self, *others)))
 
-    def __add__(self, other: "Value | float") -> "Value":
-        # A step of Horner's rule. Other products are rounded, for they may have to cancel exactly.
-        is_coefficient = not isinstance(other, Value) or other.node.op == "number"
-        if is_coefficient and (factors := self.graph.factors(self)):
-            return self._apply("fma", *factors, other)
-        return self._apply("add", self, other)
+    __add__ = __radd__ = partialmethod(_call, "add")
+    __sub__ = partialmethod(_call, "subtract")
+    __rsub__ = partialmethod(_call, "subtract", is_reflected=True)
+    __mul__ = __rmul__ = partialmethod(_call, "multiply")
+    __truediv__ = partialmethod(_call, "divide")
+    __rtruediv__ = partialmethod(_call, "divide", is_reflected=True)
+    __neg__ = partialmethod(_call, "negative")
+    __abs__ = partialmethod(_call, "abs")
+    __lt__ = partialmethod(_call, "less")
+    __gt__ = partialmethod(_call, "less", is_reflected=True)
+    __and__ = partialmethod(_call, "and")
+    __or__ = partialmethod(_call, "or")
+    __invert__ = partialmethod(_call, "not")
 
-    def __sub__(self, other: "Value | float") -> "Value":
-        return self._apply("subtract", self, other)
+    def __eq__(self, other: object) -> Any:
+        return self._call("equal", other)
 
-    def __rsub__(self, other: float) -> "Value":
-        return self._apply("subtract", other, self)
-
-    def __mul__(self, other: "Value | float") -> "Value":
-        return self._apply("multiply", self, other)
-
-    def __truediv__(self, other: "Value | float") -> "Value":
-        return self._apply("divide", self, other)
-
-    def __rtruediv__(self, other: float) -> "Value":
-        return self._apply("divide", other, self)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __neg__(self) -> "Value":
-        return self._apply("negative", self)
-
-    def __abs__(self) -> "Value":
-        return self._apply("abs", self)
-
-    def __lt__(self, other: "Value | float") -> "Value":
-        return self.graph.apply("less", "bool", self, other)
-
-    def __gt__(self, other: "Value | float") -> "Value":
-        return self.graph.apply("less", "bool", other, self)
-
-    def __eq__(self, other: "Value | float") -> "Value":  # type: ignore[override]
-        return self.graph.apply("equal", "bool", self, self.graph.value(other, self.node.kind))
-
-    def __ne__(self, other: "Value | float") -> "Value":  # type: ignore[override]
+    def __ne__(self, other: object) -> Any:
         return ~(self == other)
 
-    def __and__(self, other: "Value | int") -> "Value":
-        return self._apply("and", self, other)
+    def __le__(self, other: Any) -> Any:
+        return (self < other) | (self == other)
 
-    def __or__(self, other: "Value") -> "Value":
-        return self._apply("or", self, other)
+    def __ge__(self, other: Any) -> Any:
+        return (self > other) | (self == other)
 
-    def __invert__(self) -> "Value":
-        return self._apply("not", self)
+    def __xor__(self, other: Any) -> Any:
+        return (self | other) & ~(self & other)
 
-    def __lshift__(self, places: int) -> "Value":
-        return self._apply("shift_left", self, places)
-
-    def __rshift__(self, places: int) -> "Value":
-        return self._apply("shift_right", self, places)
-
-    def bitcast(self) -> "Value":
-        """A float's bits as an int, or the float that has an int's bits."""
-        return self.graph.apply("bitcast", "int" if self.node.kind == "float" else "float", self)
+    def __pow__(self, power: Any) -> Any:
+        if type(power) not in (int, float) or power < 1 or power % 1:
+            raise TypeError("a formula's powers are whole numbers from 1 up; use xp.exp and xp.log")
+        if power == 1:
+            return self
+        root = self ** (power // 2)
+        return root * root * self if power % 2 else root * root
 
 
-def where(condition: Value, x: Value | float, y: Value | float) -> Value:
-    return condition.graph.apply("where", "float", condition, x, y)
+class Tracer(Math):
+    """The `xp` that records a graph. Computing the same thing twice gives the same node."""
+
+    primitives: ClassVar[dict[str, Signatures]] = OPERATORS | FUNCTIONS
+    reductions: ClassVar[tuple[str, ...]] = ("row_sum", "row_max")
+    scans: ClassVar[tuple[str, ...]] = tuple(_SCAN_STARTS)
+    value_type: ClassVar[type[Value]] = Value
+
+    def __init__(self, working_dtype: str, has_row: bool) -> None:
+        super().__init__(working_dtype)
+        self.has_row = has_row
+        self.nodes: list[Node] = []
+        self._indices: dict[Node, int] = {}
+
+    def graph(self, outputs: Iterable[Array]) -> Graph:
+        indices = tuple(self._as_value(output, False).index for output in outputs)
+        return Graph(self.working_dtype, tuple(self.nodes), indices)
+
+    def record(self, node: Node) -> Array:
+        index = self._indices.setdefault(node, len(self.nodes))
+        if index == len(self.nodes):
+            self.nodes.append(node)
+        return self.value_type(self, node, index)
+
+    def constant(self, value: float) -> Array:
+        if type(value) is int:
+            return self.record(Node("constant", "int", detail=value))
+        return self.record(Node("constant", "float", detail=value.hex()))
+
+    def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
+        has_int = any(isinstance(arg, Value) and arg.node.kind == "int" for arg in args)
+        values = [self._as_value(arg, has_int) for arg in args]
+        kinds = tuple(value.node.kind for value in values)
+        if kinds not in self.primitives[primitive]:
+            wanted = " or ".join(f"({', '.join(each)})" for each in self.primitives[primitive])
+            raise TypeError(f"in a formula, {primitive} takes {wanted}, not ({', '.join(kinds)})")
+        return self.emit(primitive, self.primitives[primitive][kinds], values, reverse)
+
+    def emit(self, op: str, kind: Kind, args: Sequence[Value], detail: Any = 0) -> Array:
+        """Record a primitive whose arguments are checked. A subclass may record others for it."""
+        in_row = any(arg.node.in_row for arg in args)
+        if op in self.reductions:
+            if not in_row:
+                return args[0]
+            in_row = False
+        elif op == "spread":
+            if in_row or not self.has_row:
+                return args[0]
+            in_row = True
+        elif op == "position" or op in self.scans:
+            if not self.has_row:
+                return self.constant(_SCAN_STARTS.get(op, 0))
+            in_row = True
+        return self.record(Node(op, kind, tuple(arg.index for arg in args), detail, in_row))
+
+    def _as_value(self, x: Any, keeps_int: bool) -> Value:
+        if not isinstance(x, Value):
+            if type(x) not in (float, int):
+                raise TypeError(
+                    f"a formula computes with its operands and Python numbers, not with a "
+                    f"{type(x).__name__}"
+                )
+            x = self.constant(x if keeps_int else float(x))
+        return x  # type: ignore[no-any-return]
 
 
-def fma(x: Value, y: Value | float, z: Value | float) -> Value:
-    """x·y + z, rounded once where the hardware can."""
-    return x.graph.apply("fma", "float", x, y, z)
+class Operand(NamedTuple):
+    """All that a graph depends on of an array."""
+
+    name: str
+    kind: Kind
+    in_row: bool
+
+
+@lru_cache(maxsize=1024)
+def trace(
+    formula: Formula,
+    dtype: str,
+    arrays: tuple[Operand, ...],
+    numbers: tuple[tuple[str, int | None], ...],
+    constants: tuple[tuple[str, Any], ...],
+) -> Graph:
+    """The formula's graph. `numbers` has each one's name, and its length if it is `Numbers`."""
+    tracer, operands = Tracer(dtype, any(each.in_row for each in arrays)), dict(constants)
+    for name, kind, in_row in arrays:
+        operands[name] = tracer.record(Node("load", kind, (), name, in_row))
+    for name, length in numbers:
+        items = [None] if length is None else range(length)
+        leaves = [tracer.record(Node("number", "float", detail=(name, item))) for item in items]
+        operands[name] = leaves[0] if length is None else Numbers(leaves)
+    return tracer.graph(formula(tracer, **operands))

@@ -1,152 +1,120 @@
-"""The language that formulas are written in, and the job that an engine makes of one."""
+"""The closed list of what a formula may do.
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+A formula is a function of `xp` and of its operands by name. It never branches on their values, so
+it can be evaluated on arrays or traced into a graph, with the same meaning.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from operator import add
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from arrayops._backends.adapter import Adapter
-from arrayops._backends.hooks import Decline
-from arrayops._base.dtypes import Arguments, Array, Shape
-from arrayops._base.shapes import along, broadcast, resized
+from arrayops._base.dtypes import SMALLEST_NORMAL
+from arrayops._base.typing import Array
+from arrayops._formula.scaled import Scaled, tail_factor, tail_shift
 
 Formula: TypeAlias = Callable[..., Any]
-"""Takes a `Math` and operands by name. It has no branch on an operand's values."""
+
+Kind: TypeAlias = Literal["float", "int", "bool"]
+"""Every float is in the working dtype. An int is a position along the row."""
+
+Signatures: TypeAlias = Mapping[tuple[Kind, ...], Kind]
+"""The kind that a primitive gives, for each combination of kinds that it takes."""
+
+_UNARY: Signatures = {("float",): "float"}
+_BINARY: Signatures = {("float", "float"): "float"}
+_TEST: Signatures = {("float",): "bool"}
+_LOGIC: Signatures = {("bool", "bool"): "bool"}
+
+OPERATORS: dict[str, Signatures] = {
+    "add": {**_BINARY, ("int", "int"): "int"},
+    "subtract": _BINARY,
+    "multiply": _BINARY,
+    "divide": _BINARY,
+    "negative": _UNARY,
+    "less": {("float", "float"): "bool"},
+    "equal": {("float", "float"): "bool", ("int", "int"): "bool"},
+    "and": _LOGIC,
+    "or": _LOGIC,
+    "not": {("bool",): "bool"},
+}
+"""Written with Python's operators. `!=`, `<=`, `>=`, `^` and whole powers are made from these."""
+
+FUNCTIONS: dict[str, Signatures] = {
+    # As in the Array API.
+    **dict.fromkeys(["abs", "exp", "expm1", "log", "log1p", "round", "sqrt", "tanh"], _UNARY),
+    **dict.fromkeys(["isfinite", "isinf", "isnan"], _TEST),
+    "where": {("bool", "float", "float"): "float"},
+    # x itself, with the promise that it is not above 0. A kernel then skips range checks.
+    "nonpositive": _UNARY,
+    # -|x|, which is nonpositive. Unlike abs, it has a derivative at 0.
+    "minus_abs": _UNARY,
+    # gaussian(x, k) is e^(k - x²/2) with no error from rounding x². It needs 0 <= x < 64 and a
+    # whole k <= x²/2.
+    "gaussian": _BINARY,
+    # The number of entries in a row, and each entry's index in a row of one axis.
+    "row_size": {(): "float"},
+    "position": {(): "int"},
+    # The sum along the row, to a few ULPs at any length. A value that does not vary along the row
+    # is counted once, unless `spread` first gives it to every entry.
+    "row_sum": _UNARY,
+    "spread": _UNARY,
+    # The maximum along the row, or -inf if the row is empty. It may pass over a NaN.
+    "row_max": _UNARY,
+    # For each entry, the maximum of the entries before it. They must hold no NaN. With
+    # `reverse=True`, both scans start at the row's end.
+    "max_before": _UNARY,
+    # sum_before(decay, term) is the s that reaches each entry, if s starts at 0 and each entry
+    # makes it decay·s + term. Both span the row, and `decay` broadcasts to `term`.
+    "sum_before": _BINARY,
+}
+"""Written as `xp.name(...)`."""
 
 
-class Math(Protocol):
-    """A formula's `xp`. It has the names below, and these of the Array API:
+class Math(ABC):
+    """A formula's `xp`. It has the methods below, and one for each of `FUNCTIONS`."""
 
-        abs  exp  expm1  isfinite  isinf  isnan  log  log1p  round  sqrt  tanh  where
+    def __init__(self, working_dtype: str) -> None:
+        self.working_dtype, self.smallest_normal = working_dtype, SMALLEST_NORMAL[working_dtype]
 
-    Every float that a formula sees is in the working dtype.
-    """
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        if name not in FUNCTIONS:
+            raise AttributeError(f"a formula has no xp.{name}; it has {', '.join(FUNCTIONS)}")
+        return partial(self.call, name)
 
-    working_dtype: str
-    smallest_normal: float
+    @abstractmethod
+    def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
+        """Apply a primitive by its name."""
 
-    @property
-    def row_size(self) -> Array:
-        """How many entries a row has, as a float."""
+    def constant(self, value: float) -> Array:
+        """A Python number in the form that `call` takes."""
+        return value
 
-    @property
-    def position(self) -> Array:
-        """Each entry's index in a row of one axis. Its one use is `==` with an integer operand."""
-
-    def __getattr__(self, name: str) -> Callable[..., Array]: ...
-
-    def row_sum(self, x: Array) -> Array:
-        """The sum along the row, to a few ULPs at any length. `x` itself if it is one per row."""
-
-    def row_max(self, x: Array) -> Array:
-        """The maximum along the row, -inf if that is empty. It may pass over a NaN."""
-
-    def spread(self, x: Array) -> Array:
-        """`x` broadcast along the row, so that a sum counts it once for each entry."""
-
-    def max_before(self, x: Array, reverse: bool) -> Array:
-        """For each entry, the maximum of those before it. `x` must hold no NaN."""
-
-    def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
-        """The s that reaches each entry, if s starts at 0 and each makes it decay·s + term.
-
-        `decay` broadcasts to `term`, and both span the row.
-        """
-
-    def minus_abs(self, x: Array) -> Array:
-        """-|x|, as `nonpositive`. Unlike abs, it has a derivative at 0."""
-
-    def gaussian(self, x: Array, lift: Array) -> Array:
-        """e^(lift - x²/2), for 0 <= x < 64 and a whole lift <= x²/2. Rounding x² costs nothing."""
-
-    def nonpositive(self, x: Array) -> Array:
-        """`x`, with the promise that it is not above 0, which lets a kernel skip range checks."""
-
-    def apply(self, step: Any, **operands: Any) -> Array:
+    def apply(self, op: Any, **operands: Any) -> Array:
         """Another op's value, which autodiff will differentiate by that op's own rule."""
+        return op.value(self, **operands)
+
+    def scaled_exp(self, t: Array) -> Scaled:
+        """e^t for t <= 0, in a form that keeps its digits below the normal range."""
+        significand = self.exp(self.nonpositive(t + tail_shift(self, t)))
+        return Scaled(self, significand, tail_factor(self, t))
+
+    def scaled_gaussian(self, x: Array) -> Scaled:
+        """e^(-x²/2) for 0 <= x < 64, in the same form."""
+        t = -0.5 * x * x
+        return Scaled(self, self.gaussian(x, tail_shift(self, t)), tail_factor(self, t))
+
+
+class Numbers(tuple[float, ...]):
+    """Coefficients worked out from an option. As with a float, new values need no new kernel."""
 
 
 def added(terms: Iterable[Array]) -> Array:
-    """Unlike `sum`, this adds no 0 of its own, which would cost a pass and the sign of a -0."""
+    """The sum of the terms. Python's `sum` adds a 0, which costs a pass and the sign of -0."""
     return reduce(add, terms)
 
 
 def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
-    """By Horner's rule, from the highest power."""
+    """A polynomial by Horner's rule, with its coefficients from the highest power down."""
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
-
-
-def row_total(xp: Math, terms: Array) -> tuple[Array]:
-    """The formula of a job that only sums."""
-    return (xp.row_sum(terms),)
-
-
-class Numbers(tuple[float, ...]):
-    """Coefficients that the host worked out from an option. They are operands, as a float is."""
-
-
-class Result(NamedTuple):
-    shape: Shape
-    dtype: str
-
-
-class Job(NamedTuple):
-    """Evaluate a formula on broadcast operands, then sum each of its values to a result's shape.
-
-    Every op, forward or backward, is a job. Arrays and results all have the rank of `shape`.
-    """
-
-    formula: Callable[..., Sequence[Array]]
-    arrays: dict[str, Array]
-    """Floats, booleans, or positions along the row in int32."""
-    numbers: dict[str, float | Numbers]
-    """Operands too, so a new value needs no new kernel."""
-    constants: Arguments
-    """Hashable values that reach the formula as they are, and that it may branch on."""
-    shape: Shape
-    axes: tuple[int, ...]
-    """The row's axes, counted from the end."""
-    dtype: str
-    """The working dtype."""
-    results: tuple[Result, ...]
-    is_pairwise: bool = False
-    """If so, `shape` may be too large to hold in memory."""
-    reuses_terms: bool = False
-    """Whether even its value takes several passes over a pair's terms."""
-    merge: Formula | None = None
-    """Gives the one value of a row from those of its parts, as `terms`, if that can be done."""
-
-    @property
-    def first_array(self) -> Array:
-        return next(iter(self.arrays.values()))
-
-    def bare(self) -> "Job":
-        """Less its arrays and sizes. A result's shape has 1 where it is summed, and 0 elsewhere."""
-        results = [Result(tuple(1 if n == 1 else 0 for n in s), dtype) for s, dtype in self.results]
-        return self._replace(arrays=dict.fromkeys(self.arrays), shape=(), results=tuple(results))
-
-    def filled(self, arrays: Iterable[Array]) -> "Job":
-        """A bare job with these arrays, and their sizes."""
-        named = dict(zip(self.arrays, arrays, strict=True))
-        shape = broadcast({name: x.shape for name, x in named.items()})
-        results = tuple(
-            Result(tuple(one or n for one, n in zip(mask, shape, strict=True)), dtype)
-            for mask, dtype in self.results
-        )
-        return self._replace(arrays=named, shape=shape, results=results)
-
-    def section(self, axis: int, start: int, stop: int) -> "Job":
-        """The part of it from `start` to `stop` along `axis`, which counts from the end."""
-        index, size = along(axis, start, stop), stop - start
-        return self._replace(
-            arrays={name: x if x.shape[axis] == 1 else x[index] for name, x in self.arrays.items()},
-            shape=resized(self.shape, axis, size),
-            results=tuple(
-                # A sum over sections is rounded only when it is complete.
-                Result(s, self.dtype) if s[axis] == 1 else Result(resized(s, axis, size), dtype)
-                for s, dtype in self.results
-            ),
-        )
-
-
-Engine: TypeAlias = Callable[[Adapter, Job], Sequence[Array] | Decline]

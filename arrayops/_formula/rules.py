@@ -1,29 +1,32 @@
-"""The two ways to state a derivative."""
+"""The two ways to state an op's derivative."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from arrayops._base.dtypes import Array
+from arrayops._base.typing import Array
 from arrayops._formula.primitives import Formula, Math, added
 
 
-class Huge(NamedTuple):
-    """A partial rest·root², which may overflow where its product with a small vector does not."""
+class LargePartial(NamedTuple):
+    """A partial derivative that is stored as rest · root², because it might overflow.
+
+    Its product with a small cotangent or tangent may still be in range.
+    """
 
     rest: Array
     root: Array
 
 
-def _times(v: Array, partial: Array | Huge) -> Array:
-    if isinstance(partial, Huge):
+def _times(v: Array, partial: Array | LargePartial) -> Array:
+    if isinstance(partial, LargePartial):
         return v * partial.root * partial.rest * partial.root
     return v * partial
 
 
 @dataclass(frozen=True)
 class Partials:
-    """For an op that gives one number for each entry or row: both modes follow from these."""
+    """The rule of an op that gives one number for each entry or row. Both modes follow from it."""
 
     partials: Formula
     """Returns the partial derivative in each differentiable operand, by name."""
@@ -39,7 +42,7 @@ class Partials:
 
 @dataclass(frozen=True)
 class Products:
-    """For any other op: the products of its Jacobian with a vector, from either side."""
+    """The rule of any other op: the products of its Jacobian with a vector, from either side."""
 
     vjp: Formula
     """Takes the cotangent and the operands; returns each operand's gradient, by name."""

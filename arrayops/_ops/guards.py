@@ -4,35 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._base.dtypes import Array
-from arrayops._formula.primitives import Formula, Math, added
-from arrayops._formula.rules import Products
-
-# e^-80 is still a normal float32, and e^-40 is below float64's precision, so that
-# log1p(e^t) = e^t on both sides of the shift.
-_DEEP = -80.0
-_LIFT = 40.0
-
-
-def lift(xp: Math, t: Array) -> Array:
-    return xp.where(t < _DEEP, _LIFT, 0.0)
-
-
-def lifted(xp: Math, t: Array) -> Array:
-    return t + lift(xp, t)
-
-
-def lifted_exp(xp: Math, t: Array) -> Array:
-    """e^t / tail_factor(t), for t <= 0.
-
-    e^t goes subnormal before its product with a large factor does. So take this, multiply by that
-    factor, and by `tail_factor(t)` last.
-    """
-    return xp.exp(xp.nonpositive(lifted(xp, t)))
-
-
-def tail_factor(xp: Math, t: Array) -> Array:
-    return xp.where(t < _DEEP, math.exp(-_LIFT), 1.0)
+from arrayops._base.typing import Array
+from arrayops._formula import Formula, Math, Products, added
 
 
 def weighted(xp: Math, weight: Array, x: Array) -> Array:

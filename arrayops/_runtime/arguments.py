@@ -1,52 +1,25 @@
 """Turns what a caller passed into arrays of one library, on one device, in the right dtypes."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from arrayops._backends.adapter import Adapter, cast, reshape
+from arrayops._backends.adapter import Adapter, cast
 from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import LARGEST, WORKING_DTYPE, Arguments, Array, Shape, promote
-from arrayops._definition.op import Op
+from arrayops._base.dtypes import LARGEST, WORKING_DTYPE, promote
+from arrayops._base.typing import Arguments, Array, Shape
+from arrayops._definition import Op
 
 _LITERALS = (float, int, np.generic, list, tuple, range, complex)
 
 
-class Checked(NamedTuple):
-    """A call that may go ahead."""
+def convert(op: Op, given: Arguments) -> tuple[Adapter, Arguments, str]:
+    """Convert the array arguments, or raise TypeError or ValueError. Options are left alone.
 
-    adapter: Adapter
-    arguments: Arguments
-    dtype: str
-    """The result's. It is narrower than the data's if 16-bit data had to be widened."""
-    shape: Shape | None
-    """The result's, if it lacks some axes that an implementation gives."""
-
-    def deliver(self, result: Any) -> Any:
-        if isinstance(result, tuple):
-            return tuple(map(self.deliver, result))
-        if self.shape is not None:
-            result = reshape(self.adapter, result, self.shape)
-        return self.adapter.deliver(cast(self.adapter, result, self.dtype))
-
-
-@contextmanager
-def refusing_as(name: str) -> Iterator[None]:
-    """Start the message of any refusal with the function's name."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        error.args = (f"{name}: {error}",)
-        raise
-
-
-def check(op: Op, given: Arguments) -> Checked:
-    """Check every argument of a call but `out`, or raise TypeError or ValueError."""
-    arguments = dict(given)
-    arguments.pop("out", None)
+    Returns the library's adapter, all the arguments, and the result's dtype. A parameter that was a
+    number becomes a float. The result's dtype is narrower than the data's if that was widened.
+    """
     literals, arrays = {}, {}
     adapter, like = None, None
     for name in op.array_names:
@@ -60,14 +33,15 @@ def check(op: Op, given: Arguments) -> Checked:
         like = np.empty(0)
         adapter = adapter_for(like)
 
-    floats = [adapter.dtype_name(arrays[name]) for name in op.data if name in arrays]
-    floats = [dtype for dtype in floats if dtype in WORKING_DTYPE]
+    dtypes = [adapter.dtype_name(arrays[name]) for name in op.data if name in arrays]
+    floats = [dtype for dtype in dtypes if dtype in WORKING_DTYPE]
     dtype = promote(floats) if floats else _dtype_without_floats(op, given, adapter, arrays)
     working = WORKING_DTYPE[dtype]
-    # A number or an integer array is not rounded to 16 bits before it is used.
-    all_floats = len(floats) == sum(given[name] is not None for name in op.data)
+    # A number or an integer array must not be rounded to 16 bits before it is used.
+    all_floats = len(floats) == len([name for name in op.data if given[name] is not None])
     data_dtype = dtype if all_floats else working
 
+    arguments = dict(given)
     for name, value in (arrays | literals).items():
         if name in op.masks:
             arguments[name] = _mask(name, value, name in literals, adapter, like)
@@ -80,14 +54,10 @@ def check(op: Op, given: Arguments) -> Checked:
             arguments[name] = number * math.inf if abs(number) > LARGEST[working] else number
         else:
             arguments[name] = new_array(adapter, value, working, like)
-    for name, check_option in op.options.items():
-        arguments[name] = check_option(name, given[name], working)
-    op.check(arguments, working)
-    op.check_values(arguments)
-    return Checked(adapter, arguments, dtype, op.delivered_shape(arguments))
+    return adapter, arguments, dtype
 
 
-def check_beside(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
+def convert_direction(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
     """A cotangent or tangent of this shape, in the dtype of `like` or else in the working one."""
     dtype = adapter.dtype_name(like)
     if isinstance(value, _LITERALS):
@@ -103,20 +73,18 @@ def check_beside(name: str, value: Any, adapter: Adapter, like: Array, shape: Sh
     return value
 
 
-def check_out(op: Op, out: Array, checked: Checked) -> None:
-    """Refuse an `out` that cannot take the result."""
-    adapter, arguments, dtype, _ = checked
+def check_out(out: Array, adapter: Adapter, arrays: list[Array], shape: Shape, dtype: str) -> None:
+    """Refuse an `out` that cannot take a result of this shape and dtype."""
     if isinstance(out, _LITERALS):
         raise TypeError(f"out is a {type(out).__name__}; pass a writable array")
-    _accept("out", out, adapter, arguments[op.data[0]])
+    _accept("out", out, adapter, arrays[0])
     if adapter.dtype_name(out) != dtype:
         raise TypeError(f"out has dtype {out.dtype}; give it the result's, {dtype}")
-    shape = op.frame(arguments).result_shape
     if out.shape != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}; give it the result's, {shape}")
     if not adapter.is_writable(out):
         raise ValueError("out cannot be written; pass a writable array whose elements are distinct")
-    if adapter.is_recording([out, *op.arrays_in(arguments).values()]):
+    if adapter.is_recording([out, *arrays]):
         raise ValueError(
             "out cannot be used while a derivative is recorded, or inside a transform such as "
             "vmap; leave out= away"
@@ -124,14 +92,14 @@ def check_out(op: Op, out: Array, checked: Checked) -> None:
 
 
 def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
-    """Numbers from the host, as an array beside `like`."""
+    """Numbers from the host, as an array on the device of `like`."""
     values = np.asarray(values)
     xp = adapter.namespace
     target = {"dtype": adapter.dtype(dtype), "device": adapter.placement(like)}
     with adapter.isolated(like):
         if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
             return xp.full((), values.astype(dtype).item(), **target)
-        # An empty list has lost its trailing axes.
+        # `tolist` drops the axes after an empty one, so the shape is restored.
         return xp.reshape(xp.asarray(values.tolist(), **target), values.shape)
 
 
@@ -182,7 +150,7 @@ def _literal(name: str, value: Any, keeps_integers: bool = False) -> Array:
 
 
 def _check_items(name: str, value: Any) -> None:
-    """NumPy would convert another library's arrays, and drop their derivatives, or a mask."""
+    """Refuse a list of arrays that NumPy would strip of their derivatives or masks."""
     for item in value if isinstance(value, list | tuple) else ():
         if hasattr(item, "shape") and type(item) is not np.ndarray and not np.isscalar(item):
             raise TypeError(f"{name} is a list with a {type(item).__name__}; stack it in one array")
@@ -192,7 +160,7 @@ def _check_items(name: str, value: Any) -> None:
 def _dtype_without_floats(op: Op, given: Arguments, adapter: Adapter, arrays: Arguments) -> str:
     """The result's dtype when no data argument is an array of floats."""
     if adapter.name == "numpy" and not any(name in arrays for name in op.data):
-        # Alone, NumPy scalars and lists of them keep their dtype.
+        # With no array among the data, NumPy scalars and lists of them keep their dtype.
         typed = [given[name] for name in op.data if isinstance(given[name], np.generic)]
         lists = [given[name] for name in op.data if isinstance(given[name], list | tuple)]
         dtypes = {adapter.dtype_name(np.asarray(each)) for each in lists or typed}

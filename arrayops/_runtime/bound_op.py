@@ -1,172 +1,80 @@
-"""A checked call, and the choice of the implementation that serves it."""
+"""An op with its options fixed, which is what an adapter gives to its library's autodiff."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 from arrayops._backends.adapter import Adapter, reshape
-from arrayops._backends.hooks import Decline, Direction, Implementation, Request
-from arrayops._backends.registry import PORTABLE, Backend, adapter_for
-from arrayops._base.dtypes import Arguments, Array
-from arrayops._definition.op import Op, OwnFormula
-from arrayops._formula.primitives import Engine
-from arrayops._runtime.implementations import check_answer
-from arrayops._tape import Tape, make_tape, noting
-
-
-class Verdict(NamedTuple):
-    direction: Direction
-    backend: str
-    refusal: str | None
-    """Why it declined, or None if it ran."""
-
-
-_MOST_TAPES = 8
-_NO_TAPE = None, ()
-_log: ContextVar[list[Verdict] | None] = ContextVar("arrayops.watching", default=None)
-current_log = _log.get
-
-
-@contextmanager
-def watching() -> Iterator[list[Verdict]]:
-    """Collect the verdicts on the calls made in this block, and on their backward passes."""
-    log: list[Verdict] = []
-    token = _log.set(log)
-    try:
-        yield log
-    finally:
-        _log.reset(token)
+from arrayops._backends.execution import Evaluate
+from arrayops._base.typing import Arguments, Array
+from arrayops._definition.op import Direction, Op
+from arrayops._program import ArraySpec, Program
+from arrayops._runtime.labels import with_positions
 
 
 @dataclass(slots=True, eq=False)
-class Call:
-    """The `Differentiable` that adapters are given.
-
-    It outlives the call, in autodiff's graph, and so holds the arrays' names and not the arrays.
-    """
+class BoundOp(ABC):
+    """It holds the names of the arrays and not the arrays, so a cache cannot keep those alive."""
 
     op: Op
     names: tuple[str, ...]
     options: Arguments
-    portable: Engine
-    backends: Sequence[Backend]
-    """As they were at the forward call. With none, the portable engine runs."""
-    log: list[Verdict] | None = field(default_factory=current_log)
-    tapes: dict[Hashable, tuple[Tape | None, Sequence[Verdict]]] | None = None
-    """If the call is known to repeat: what it did for each set of layouts, and who was asked."""
+    has_labels: bool
 
-    @classmethod
-    def split(
-        cls,
-        op: Op,
-        adapter: Adapter,
-        arguments: Arguments,
-        portable: Engine,
-        backends: Sequence[Backend] = (),
-    ) -> tuple["Call", list[Array]]:
-        """Separate checked arguments into a call and its arrays."""
-        shapes = op.align(arguments)
-        options = {name: value for name, value in arguments.items() if name not in shapes}
-        arrays = [reshape(adapter, arguments[name], shape) for name, shape in shapes.items()]
-        return cls(op, tuple(shapes), options, portable, backends), arrays
-
-    def value_tape(self, adapter: Adapter, arrays: Sequence[Array]) -> Tape | None:
-        return (self.tapes or {}).get((None, *map(adapter._layout, arrays)), _NO_TAPE)[0]
+    @abstractmethod
+    def run(
+        self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> Sequence[Array]:
+        """The outputs of the op's program. `arrays` are aligned, and end with any directions."""
 
     def value(self, arrays: Sequence[Array]) -> Any:
-        return self._run(arrays, None)
+        outputs = self.run(arrays, "value", ())
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def vjp(
         self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
     ) -> list[Array | None]:
-        wrt = tuple(compress(self.names, wanted))
-        gradients = dict(zip(wrt, self._run([*arrays, grad], wrt), strict=True))
-        return [gradients.get(name) for name in self.names]
+        gradients = iter(self.run([*arrays, grad], "vjp", (*compress(self.names, wanted),)))
+        return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
     def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
-        data, rest = self._arguments(arrays, None)
-        named = {n: each for n, each in zip(self.names, tangents, strict=True) if each is not None}
-        return self.op.push_forward(self.portable, named, *data, **rest)
+        moving = {name: v for name, v in zip(self.names, tangents, strict=True) if v is not None}
+        return self.run([*arrays, *moving.values()], "jvp", tuple(moving))[0]
 
-    # Below, `wrt` is None for the value. For a vjp, the cotangent is the last of the arrays.
+    def lower(
+        self, adapter: Adapter, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> Program:
+        specs = specs_of(adapter, dict(zip(self.names, arrays, strict=False)))
+        return self.op.lower(specs, self.options, direction, wrt)
 
-    def _arguments(
-        self, arrays: Sequence[Array], wrt: tuple[str, ...] | None
-    ) -> tuple[list[Array], Arguments]:
-        rest = dict(zip(self.names, arrays, strict=False), **self.options)
-        data = [rest.pop(name) for name in self.op.data]
-        return (data, rest) if wrt is None else ([arrays[-1], *data], rest | {"wrt": wrt})
+    def inputs(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array]:
+        """The arrays as a program takes them."""
+        return with_positions(adapter, arrays, self.options) if self.has_labels else arrays
 
-    def _run(self, arrays: Sequence[Array], wrt: tuple[str, ...] | None) -> Any:
-        if not self.backends:
-            return self._run_portable(arrays, wrt)
-        # An adapter of a wrapper type may have handed over the arrays within.
-        adapter, log = adapter_for(arrays[0]), [] if self.log is None else self.log
-        layouts = [None] if self.tapes is None else [*map(adapter._layout, arrays)]
-        # A graph or a further derivative can only be made of what the library itself computes.
-        if (None in layouts and adapter.is_traced(arrays)) or adapter.is_recording(arrays):
-            log.append(Verdict("value" if wrt is None else "vjp", PORTABLE, None))
-            return self._run_portable(arrays, wrt)
-        if self.tapes is None or None in layouts:
-            return self._ask(adapter, arrays, wrt, log)[0]
+    def interpret(
+        self, evaluate: Evaluate, program: Program, adapter: Adapter, arrays: Sequence[Array]
+    ) -> list[Array]:
+        """Run a program one job at a time, on the library's own arrays."""
+        values: dict[Any, Array] = dict(
+            zip(program.inputs, self.inputs(adapter, arrays), strict=True)
+        )
+        for index, (job, views) in enumerate(program.steps):
+            operands = [reshape(adapter, values[source], shape) for source, shape in views]
+            # Tracing refuses whatever is not a primitive, so what runs here runs in a kernel too.
+            job.graph(map(adapter.dtype_name, operands), [True] * len(operands))
+            results = adapter.execution.run(evaluate, job, operands, program.numbers)
+            values |= {(index, position): result for position, result in enumerate(results)}
+        return [reshape(adapter, values[source], shape) for source, shape in program.outputs]
 
-        key, start = (wrt, *layouts), len(log)
-        tape, verdicts = self.tapes.get(key, _NO_TAPE)
-        if tape:
-            log += verdicts
-            return tape.play(adapter, arrays)
-        if key in self.tapes or len(self.tapes) >= _MOST_TAPES:
-            return self._ask(adapter, arrays, wrt, log)[0]
-        with noting() as steps:
-            outcome, is_all_ours = self._ask(adapter, arrays, wrt, log)
-        tape = make_tape(adapter, arrays, steps, outcome) if is_all_ours else None
-        self.tapes[key] = tape, log[start:]
-        return outcome
 
-    def _run_portable(self, arrays: Sequence[Array], wrt: tuple[str, ...] | None) -> Any:
-        args, rest = self._arguments(arrays, wrt)
-        formula: Implementation = self.op.evaluate if wrt is None else self.op.pull_back
-        return formula(self.portable, *args, **rest)
+def split(op: Op, arguments: Arguments) -> tuple[dict[str, Array], Arguments]:
+    """Separate converted arguments into arrays, and options. A float or None is an option."""
+    options = dict(arguments)
+    names = [n for n in op.array_names if options[n] is not None and type(options[n]) is not float]
+    return {name: options.pop(name) for name in names}, options
 
-    def _ask(
-        self,
-        adapter: Adapter,
-        arrays: Sequence[Array],
-        wrt: tuple[str, ...] | None,
-        log: list[Verdict],
-    ) -> tuple[Any, bool]:
-        """The first answer, and whether only built-in code ran: others may go by the values."""
-        direction: Direction = "value" if wrt is None else "vjp"
-        (args, rest), is_all_ours = self._arguments(arrays, wrt), True
-        dtypes = tuple([adapter.dtype_name(array) for array in arrays[: len(self.names)]])
-        request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
-        for backend in self.backends:
-            answer = adapter._offer(backend, request, arrays[0])
-            is_all_ours &= isinstance(answer, Decline | OwnFormula)
-            entry = len(log)
-            log.append(Verdict(direction, backend.name, None))  # first, for it may raise
-            outcome = answer if isinstance(answer, Decline) else answer(*args, **rest)
-            if isinstance(outcome, Decline):
-                log[entry] = Verdict(direction, backend.name, str(outcome.reason))
-                continue
-            if not isinstance(answer, OwnFormula):
-                self._check(backend.name, outcome, arrays, wrt)
-            return outcome, is_all_ours
-        refusals = "; ".join(f"{each.backend}: {each.refusal}" for each in log)
-        raise RuntimeError(f"{self.op.name}: every implementation declined ({refusals})")
 
-    def _check(
-        self, backend: str, outcome: Any, arrays: Sequence[Array], wrt: Sequence[str] | None
-    ) -> None:
-        arguments = dict(zip(self.names, arrays, strict=False), **self.options)
-        if wrt is None:
-            frame = self.op.frame(arguments)
-            shapes = [frame.result_shape] * frame.value_count
-        else:
-            shapes = [tuple(arguments[name].shape) for name in wrt]
-        source = f"{self.op.name}: the {'vjp' if wrt else 'value'} of backend {backend!r}"
-        is_tuple = wrt is not None or len(shapes) > 1
-        check_answer(source, adapter_for(arrays[0]), outcome, shapes, is_tuple)
+def specs_of(adapter: Adapter, arrays: Mapping[str, Array]) -> dict[str, ArraySpec]:
+    return {name: ArraySpec(tuple(x.shape), adapter.dtype_name(x)) for name, x in arrays.items()}

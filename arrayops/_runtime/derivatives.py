@@ -1,125 +1,135 @@
-"""First derivatives on any library, with or without autodiff of its own."""
+"""First derivatives on any library, whether or not it has autodiff of its own."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from arrayops._backends.adapter import cast, reshape
+from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import WORKING_DTYPE, Arguments, Array
-from arrayops._definition.op import Op
-from arrayops._runtime.arguments import Checked, check, check_beside, new_array, refusing_as
-from arrayops._runtime.dispatch import bind, bytecode_compiler, make_call
+from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.errors import prefix_errors
+from arrayops._base.typing import Arguments, Array
+from arrayops._definition import OP_OF_FUNCTION, Op
+from arrayops._runtime.arguments import convert_direction, new_array
+from arrayops._runtime.calls import CheckedCall, prepare
+from arrayops._runtime.choice import DispatchedOp
+
+
+def bind(
+    caller: str, function: Callable[..., Any], args: Sequence[Any], options: Arguments
+) -> tuple[Op, Arguments]:
+    """The op behind a public function, and all its arguments by name."""
+    op = OP_OF_FUNCTION.get(function) if callable(function) else None
+    if op is None:
+        raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
+    given = _defaults(caller, function, len(args), *options).copy()
+    given.update(zip(given, args, strict=False), **options)
+    return op, given
+
+
+@lru_cache(maxsize=256)
+def _defaults(caller: str, function: Callable[..., Any], count: int, *names: str) -> Arguments:
+    """Refuse a call with this many positional arguments and these keywords, as Python would."""
+    with prefix_errors(f"{caller} of {function.__name__}"):
+        bound = inspect.signature(function).bind(*[None] * count, **dict.fromkeys(names))
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
 def vjp(
-    op: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **options: Any
+    function: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **options: Any
 ) -> tuple[Any, Callable[[Array], tuple[Array, ...]]]:
-    """Return `op(*args, **options)` and its pullback.
-
-    `pullback(grad)` returns one gradient for each parameter name in `wrt`, by default the op's
-    first. Each has its argument's shape and dtype. The pullback may be called again, and holds
-    the inputs without copying them, so do not change them in between.
-
-    >>> y, pullback = vjp(ao.softplus, np.array([0.0, -40.0]))
-    >>> pullback(np.ones(2))
-    (array([5.00000000e-01, 4.24835426e-18]),)
-    """
-    if (compiler := bytecode_compiler()) is not None:
-        return compiler.vjp(op, *args, wrt=wrt, **options)  # type: ignore[no-any-return]
-    record, given = bind("vjp", op, args, options)
-    caller = f"vjp of {record.name}"
-    with refusing_as(caller):
-        names, checked = _check(record, given, wrt)
-    adapter = checked.adapter
-    call, arrays = make_call(record, checked)
-    result_shape = record.frame(checked.arguments).result_shape
-    grad_shape = result_shape if checked.shape is None else checked.shape
+    op, given = bind("vjp", function, args, options)
+    caller = f"vjp of {op.name}"
+    names, call, bound, arrays, dtype = _prepare(caller, op, given, wrt)
+    adapter, output_shape = call.adapter, call.output_shape
+    grad_shape = output_shape if call.delivered_shape is None else call.delivered_shape
+    # The op gives gradients in the order of its arrays, which may differ from that of `wrt`.
+    in_order = tuple([name for name in bound.names if name in names])
     targets = [
-        (call.names.index(name), tuple(argument.shape), _own_dtype(given[name], argument, checked))
+        (in_order.index(name), spec.shape, _own_dtype(given[name], spec.dtype, adapter))
         for name in names
-        for argument in [checked.arguments[name]]
+        for spec in [call.specs[name]]
     ]
-    wanted = [name in names for name in call.names]
-
-    def eager_pullback(grad: Array) -> tuple[Array, ...]:
-        with refusing_as(caller):
-            grad = check_beside("grad", grad, adapter, arrays[0], grad_shape)
-        gradients = call.vjp(arrays, reshape(adapter, grad, result_shape), wanted)
-        return tuple(
-            adapter.deliver(cast(adapter, reshape(adapter, gradients[index], shape), dtype))
-            for index, shape, dtype in targets
-        )
 
     def pullback(grad: Array) -> tuple[Array, ...]:
-        if (compiler := bytecode_compiler()) is not None:
-            return tuple(compiler.outside_graph(eager_pullback, grad))
-        return eager_pullback(grad)
+        with prefix_errors(caller):
+            grad = convert_direction("grad", grad, adapter, arrays[0], grad_shape)
+        gradients = bound.run([*arrays, reshape(adapter, grad, output_shape)], "vjp", in_order)
+        return tuple(
+            [
+                adapter.deliver(cast(adapter, reshape(adapter, gradients[index], shape), dtype))
+                for index, shape, dtype in targets
+            ]
+        )
 
-    return checked.deliver(adapter.differentiate(call, arrays)), pullback
+    return call.deliver(adapter.differentiate(bound, arrays), dtype), pullback
 
 
 def jvp(
-    op: Callable[..., Any],
+    function: Callable[..., Any],
     /,
     args: Sequence[Any],
     tangents: Sequence[Array],
     wrt: Sequence[str] | None = None,
     **options: Any,
 ) -> tuple[Any, Array]:
-    """Return `op(*args, **options)` and its derivative along `tangents`.
-
-    There is one tangent for each parameter name in `wrt`, by default the op's first.
-
-    >>> jvp(ao.sigmoid, (np.array([0.0, 40.0]),), (np.ones(2),))
-    (array([0.5, 1. ]), array([2.50000000e-01, 4.24835426e-18]))
-    """
-    if (compiler := bytecode_compiler()) is not None:
-        return tuple(compiler.call("jvp", op.__name__, args, tangents, wrt, **options))
     for name, value in (("args", args), ("tangents", tangents)):
         if not isinstance(value, tuple | list):
             raise TypeError(f"jvp: {name} is a {type(value).__name__}; pass a tuple, as in (x,)")
-    record, given = bind("jvp", op, tuple(args), options)
-    with refusing_as(f"jvp of {record.name}"):
-        names, checked = _check(record, given, wrt)
+    op, given = bind("jvp", function, args, options)
+    caller = f"jvp of {op.name}"
+    names, call, bound, arrays, dtype = _prepare(caller, op, given, wrt)
+    adapter, aligned = call.adapter, dict.fromkeys(bound.names)
+    with prefix_errors(caller):
         if len(tangents) != len(names):
             raise ValueError(f"tangents has {len(tangents)} items; give one for each of {names}")
-        adapter = checked.adapter
-        call, arrays = make_call(record, checked)
-        aligned: list[Array | None] = [None] * len(arrays)
-        for name, tangent in zip(names, tangents, strict=True):
-            index, shape = call.names.index(name), tuple(checked.arguments[name].shape)
-            tangent = check_beside(f"the tangent of {name}", tangent, adapter, arrays[0], shape)
-            aligned[index] = reshape(adapter, tangent, tuple(arrays[index].shape))
-    value = adapter.differentiate(call, arrays)
-    return checked.deliver(value), checked.deliver(call.jvp(arrays, aligned))
+        for name, v in zip(names, tangents, strict=True):
+            shape = call.specs[name].shape
+            v = convert_direction(f"the tangent of {name}", v, adapter, arrays[0], shape)
+            aligned[name] = reshape(adapter, v, call.aligned[name])
+    value = call.deliver(adapter.differentiate(bound, arrays), dtype)
+    return value, call.deliver(bound.jvp(arrays, [*aligned.values()]), dtype)
 
 
-def _check(op: Op, given: Arguments, wrt: Sequence[str] | None) -> tuple[tuple[str, ...], Checked]:
-    if given.get("out") is not None:
-        raise ValueError("out cannot be used while a derivative is recorded; leave out= away")
-    if not isinstance(wrt, str | tuple | list | None):
-        raise TypeError(f"wrt is {wrt!r}; pass a tuple of parameter names")
-    names = op.data[:1] if wrt is None else (wrt,) if isinstance(wrt, str) else tuple(wrt)
+def _prepare(
+    caller: str, op: Op, given: Arguments, wrt: Sequence[str] | None
+) -> tuple[tuple[str, ...], CheckedCall, DispatchedOp, list[Array], str]:
+    """Check a call and its `wrt`. Returns the names in `wrt`, and then what `prepare` does."""
+    if given.pop("out", None) is not None:
+        raise ValueError(
+            f"{caller}: out cannot be used while a derivative is recorded; leave out= away"
+        )
+    names = op.data[:1] if wrt is None else _names_in(caller, op, given, wrt)
+    call, bound, arrays, dtype = prepare(caller, op, given)
+    if numbers := [name for name in names if name not in bound.names]:
+        # A parameter that was given as a number needs to be an array to have a derivative.
+        adapter, working = call.adapter, WORKING_DTYPE[dtype]
+        arrays_for = {n: new_array(adapter, bound.options[n], working, arrays[0]) for n in numbers}
+        call, bound, arrays, dtype = prepare(caller, op, given | arrays_for)
+    if bound.has_labels and (name := op.labels[0]) in names:
+        raise TypeError(
+            f"{caller}: {name} holds labels, which have no derivative; leave it out of wrt"
+        )
+    return names, call, bound, arrays, dtype
+
+
+def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(wrt, str | tuple | list):
+        raise TypeError(f"{caller}: wrt is {wrt!r}; pass a tuple of parameter names")
+    names = (wrt,) if isinstance(wrt, str) else tuple(wrt)
     choices = [name for name in op.data + op.parameters if given[name] is not None]
     if not names or any(name not in choices or names.count(name) > 1 for name in names):
-        raise ValueError(f"wrt is {names}; name one or more of {choices}, each once")
-    checked = check(op, given)
-    adapter, arguments, dtype, _ = checked
-    for name in names:
-        if isinstance(number := arguments[name], float):
-            like = arguments[op.data[0]]
-            arguments[name] = new_array(adapter, number, WORKING_DTYPE[dtype], like)
-        if adapter.dtype_name(arguments[name]) == "integer":
-            raise TypeError(f"{name} holds labels, which have no derivative; leave it out of wrt")
-    return names, checked
+        raise ValueError(f"{caller}: wrt is {names}; name one or more of {choices}, each once")
+    return names
 
 
-def _own_dtype(given: Any, argument: Array, checked: Checked) -> str:
-    """A gradient's dtype: that of the argument as given or, if that is no float, as used."""
-    adapter = checked.adapter
+def _own_dtype(given: Any, converted: str, adapter: Adapter) -> str:
+    """A gradient has the dtype of the argument as given or, if that is no float, as converted."""
     is_typed = adapter.name == "numpy" if isinstance(given, np.generic) else hasattr(given, "dtype")
     if is_typed and (dtype := adapter_for(given).dtype_name(given)) in WORKING_DTYPE:
         return dtype
-    return adapter.dtype_name(argument)
+    return converted

@@ -1,76 +1,143 @@
-"""The way from a public function to its result: check, choose, run, deliver."""
+"""The ways into the runtime: `dispatch`, which every op calls, and `vjp`, `jvp` and `explain`."""
 
-import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from arrayops._backends.registry import candidates
-from arrayops._base.dtypes import Arguments, Array
-from arrayops._definition.op import Op
-from arrayops._definition.public import OP_OF_FUNCTION
-from arrayops._runtime import portable as _portable
-from arrayops._runtime.arguments import Checked, check, check_out, refusing_as
-from arrayops._runtime.bound_op import Call
-from arrayops._runtime.cache import describe, recall, remember
+from arrayops._base.typing import Array
+from arrayops._definition import Op
+from arrayops._runtime import derivatives
+from arrayops._runtime.calls import run
+from arrayops._runtime.explain import Explanation, explanation
 
 
-def dispatch(op: Op, /, **arguments: Any) -> Any:
-    if (compiler := bytecode_compiler()) is not None:
-        return compiler.call("op", op.name, **arguments)
-    return run(op, arguments)
-
-
-def bytecode_compiler() -> Any:
+def _dynamo() -> Any:
     """Our module for torch.compile if that is reading this call, and otherwise None.
 
-    It cannot follow Python through caches and entry points. It has to be turned aside before the
-    first of those, so no adapter can do it.
+    torch.compile reads Python's bytecode, and cannot follow it through caches and entry points. It
+    has to be diverted before the first of those, so an adapter would come too late.
     """
     if "torch._dynamo" not in sys.modules:
         return None
-    from arrayops._runtime import dynamo as _dynamo
+    from arrayops._runtime import dynamo
 
-    return _dynamo if _dynamo.is_reading() else None
-
-
-def run(op: Op, arguments: Arguments) -> Any:
-    out = arguments.get("out")
-    key = describe(op, arguments) if out is None else None
-    if repeat := recall(key):
-        return repeat.run(arguments)
-    checked = check_with_out(op, arguments)
-    call, arrays = make_call(op, checked)
-    if key:
-        remember(key, arguments, checked, call, arrays)
-    result = checked.deliver(checked.adapter.differentiate(call, arrays))
-    if out is None:
-        return result
-    with checked.adapter.isolated(out):
-        out[...] = result  # only now, for `out` may overlap an input
-    return out
+    return dynamo if dynamo.is_reading() else None
 
 
-def check_with_out(op: Op, arguments: Arguments) -> Checked:
-    with refusing_as(op.name):
-        checked = check(op, arguments)
-        if arguments.get("out") is not None:
-            check_out(op, arguments["out"], checked)
-    return checked
+def dispatch(op: Op, /, **arguments: Any) -> Any:
+    if (dynamo := _dynamo()) is not None:
+        return dynamo.call("op", op.name, **arguments)
+    return run(op, arguments)
 
 
-def make_call(op: Op, checked: Checked) -> tuple[Call, list[Array]]:
-    return Call.split(op, checked.adapter, checked.arguments, _portable.engine, candidates())
+def vjp(
+    op: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **options: Any
+) -> tuple[Any, Callable[[Array], tuple[Array, ...]]]:
+    """Compute an op, and return a function that gives its gradients.
+
+    Parameters
+    ----------
+    op : callable
+        An arrayops function, such as `arrayops.softmax`.
+    *args
+        The op's positional arguments.
+    wrt : sequence of str, optional
+        The names of the parameters to differentiate in. The default is the op's first.
+    **options
+        The op's keyword arguments.
+
+    Returns
+    -------
+    value : array
+        The result of `op(*args, **options)`.
+    pullback : callable
+        `pullback(grad)` takes the gradient of a loss in `value`. It returns a tuple with the
+        gradient in each parameter of `wrt`, in that argument's shape and dtype. It may be called
+        again. It holds the inputs without copying them, so do not change them in between.
+
+    Examples
+    --------
+    >>> y, pullback = vjp(ao.softplus, np.array([0.0, -40.0]))
+    >>> pullback(np.ones(2))
+    (array([5.00000000e-01, 4.24835426e-18]),)
+    """
+    if (dynamo := _dynamo()) is not None:
+        return dynamo.vjp(op, *args, wrt=wrt, **options)  # type: ignore[no-any-return]
+    value, eager_pullback = derivatives.vjp(op, *args, wrt=wrt, **options)
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        if (dynamo := _dynamo()) is not None:
+            return tuple(dynamo.outside_graph(eager_pullback, grad))
+        return eager_pullback(grad)
+
+    return value, pullback
 
 
-def bind(
-    caller: str, function: Callable[..., Any], args: tuple[Any, ...], options: Arguments
-) -> tuple[Op, Arguments]:
-    """The op behind a public function, and all its arguments by name."""
-    op = OP_OF_FUNCTION.get(function) if callable(function) else None
-    if op is None:
-        raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
-    with refusing_as(f"{caller} of {op.name}"):
-        bound = inspect.signature(function).bind(*args, **options)
-    bound.apply_defaults()
-    return op, dict(bound.arguments)
+def jvp(
+    op: Callable[..., Any],
+    /,
+    args: Sequence[Any],
+    tangents: Sequence[Array],
+    wrt: Sequence[str] | None = None,
+    **options: Any,
+) -> tuple[Any, Array]:
+    """Compute an op, and its derivative along a direction.
+
+    Parameters
+    ----------
+    op : callable
+        An arrayops function, such as `arrayops.softmax`.
+    args : tuple
+        The op's positional arguments.
+    tangents : tuple of arrays
+        The direction: for each name in `wrt`, an array of that argument's shape.
+    wrt : sequence of str, optional
+        The names of the parameters that move. The default is the op's first.
+    **options
+        The op's keyword arguments.
+
+    Returns
+    -------
+    value : array
+        The result of `op(*args, **options)`.
+    tangent : array
+        Its derivative along `tangents`.
+
+    Examples
+    --------
+    >>> jvp(ao.sigmoid, (np.array([0.0, 40.0]),), (np.ones(2),))
+    (array([0.5, 1. ]), array([2.50000000e-01, 4.24835426e-18]))
+    """
+    if (dynamo := _dynamo()) is not None:
+        return tuple(dynamo.call("jvp", op.__name__, args, tangents, wrt, **options))
+    return derivatives.jvp(op, args, tangents, wrt, **options)
+
+
+def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
+    """Say which implementation would run a call.
+
+    An implementation may decline a single call, so this computes the result once, and drops it.
+
+    Parameters
+    ----------
+    op : callable
+        An arrayops function, such as `arrayops.softmax`.
+    *args
+        The op's positional arguments.
+    **options
+        The op's keyword arguments.
+
+    Returns
+    -------
+    Explanation
+        It has the names `.backend` and `.library`, and prints why each other backend does not run.
+
+    Examples
+    --------
+    >>> with ao.use("portable"):
+    ...     explain(ao.softmax, np.zeros(3)).backend
+    'portable'
+    """
+    if (dynamo := _dynamo()) is not None:
+        return dynamo.outside_graph(explanation, op, *args, **options)  # type: ignore[no-any-return]
+    return explanation(op, *args, **options)

@@ -1,4 +1,8 @@
-"""The way in for torch.compile. It is imported only once Dynamo has been, which is slow."""
+"""Puts our calls into the graph that torch.compile builds.
+
+This is the one module of the core that imports an array library other than NumPy. It is imported
+only after Dynamo, torch.compile's reader of bytecode, since importing that takes seconds.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,28 +11,36 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-import arrayops as ao
-from arrayops._definition.public import OPS
-from arrayops._runtime.dispatch import run
+from arrayops._backends.registry import use
+from arrayops._definition import OP_OF_FUNCTION, OPS
+from arrayops._runtime import derivatives
+from arrayops._runtime.calls import run
 
 _REASON = "arrayops compiles only ops, vjp and jvp, on tensors and Python (not NumPy) numbers"
 
 
+def _function(name: str) -> Callable[..., Any]:
+    return {op.name: function for function, op in OP_OF_FUNCTION.items()}[name]
+
+
 def _vjp(name: str, *args: Any, **options: Any) -> Any:
-    return ao.vjp(getattr(ao, name), *args, **options)
+    return derivatives.vjp(_function(name), *args, **options)
 
 
-# A graph cannot hold a function, so each of these is called by its name, and is given the op's.
+# A graph cannot hold a function, so it holds the names of one of these and of the op.
 _ENTRIES: dict[str, Callable[..., Any]] = {
     "op": lambda name, **arguments: run(OPS[name], arguments),
-    "jvp": lambda name, *args, **options: ao.jvp(getattr(ao, name), *args, **options),
+    "jvp": lambda name, *args, **options: derivatives.jvp(_function(name), *args, **options),
     "value": lambda name, *args, **options: _vjp(name, *args, **options)[0],
     "pullback": lambda name, grad, *args, **options: _vjp(name, *args, **options)[1](grad),
 }
 
 
 def is_reading() -> bool:
-    """Dynamo may skip a frame with no tensor and read its callees. It never skips this one."""
+    """Whether Dynamo is reading this call.
+
+    It may run a frame that has no tensor, and read only its callees. It always reads this one.
+    """
     return torch.compiler.is_dynamo_compiling()
 
 
@@ -40,7 +52,8 @@ def call(entry: str, name: str, /, *args: Any, **options: Any) -> Any:
 
 def vjp(op: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     if not _fits_in_graph(args, options):
-        return outside_graph(ao.vjp, op, *args, **options)
+        value, pullback = outside_graph(derivatives.vjp, op, *args, **options)
+        return value, lambda grad: outside_graph(pullback, grad)
     value = call("value", op.__name__, *args, **options)
     return value, lambda grad: call("pullback", op.__name__, grad, *args, **options)
 
@@ -61,7 +74,7 @@ def _fits_in_graph(*arguments: Any) -> bool:
 def _in_graph(entry: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Dynamo leaves this unread; the stage after it records the tensor operations that it runs."""
     args, options = tree_map(_fixed, (args, options))
-    with ao.use("portable"):
+    with use("portable"):
         return _ENTRIES[entry](name, *args, **options)
 
 

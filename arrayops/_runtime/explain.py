@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from arrayops._runtime.bound_op import watching
-from arrayops._runtime.dispatch import bind, bytecode_compiler, check_with_out, make_call
+from arrayops._runtime.calls import prepare
+from arrayops._runtime.choice import logging_decisions
+from arrayops._runtime.derivatives import bind
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,34 +19,23 @@ class Explanation:
         return self._text
 
 
-def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
-    """Say which implementation `op(*args, **options)` would run.
-
-    The answer has `.backend` and `.library`, and prints why each other backend does not run. An
-    implementation may decline a single call, so this computes the result once, and drops it.
-
-    >>> with ao.use("portable"):
-    ...     explain(ao.softmax, np.zeros(3)).backend
-    'portable'
-    """
-    if (compiler := bytecode_compiler()) is not None:
-        return compiler.outside_graph(explain, op, *args, **options)  # type: ignore[no-any-return]
-    record, given = bind("explain", op, args, options)
-    checked = check_with_out(record, given)
-    adapter = checked.adapter
-    with watching() as log:
-        call, arrays = make_call(record, checked)
-    adapter.differentiate(call, arrays)
+def explanation(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
+    op, given = bind("explain", function, args, options)
+    out = given.pop("out", None)
+    with logging_decisions() as log:
+        call, bound, arrays, _ = prepare(op.name, op, given, out)
+    adapter = call.adapter
+    adapter.differentiate(bound, arrays)
     chosen, refusals = log[-1].backend, {each.backend: each.refusal for each in log}
     # Only a traced call reaches the portable formula with no other backend asked.
-    is_traced = log[0].backend != call.backends[0].name
+    is_traced = log[0].backend != bound.backends[0].name
     unasked = "the call is being traced" if is_traced else f"it comes after {chosen}"
     lines = [
-        f"{record.name} of {adapter.dtype_name(arrays[0])} {adapter.name} arrays on "
+        f"{op.name} of {adapter.dtype_name(arrays[0])} {adapter.name} arrays on "
         f"{adapter.device(arrays[0])} runs on {chosen}",
         *(
             f"  not {backend.name}: {refusals.get(backend.name, unasked)}"
-            for backend in call.backends
+            for backend in bound.backends
             if backend.name != chosen
         ),
     ]

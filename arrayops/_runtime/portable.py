@@ -1,20 +1,22 @@
-"""The `portable` backend: runs a formula as it stands, on any Array API library."""
+"""The `portable` backend, which evaluates a formula with the functions of any Array API library."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from arrayops._backends.adapter import Adapter, cast
+from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.hooks import Implementation, Request, hookimpl
-from arrayops._base.dtypes import SMALLEST_NORMAL, WORKING_DTYPE, Array
+from arrayops._backends.registry import adapter_for
+from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.shapes import padded
-from arrayops._definition.op import Op, implement
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Job, Numbers, Result
-from arrayops._program import tiles
-from arrayops._runtime.bound_op import Call
+from arrayops._base.typing import Array
+from arrayops._definition.op import Direction, Op
+from arrayops._formula import Math, Numbers
+from arrayops._program import Job
+from arrayops._runtime.bound_op import BoundOp, specs_of, split
 from arrayops._runtime.scans import DECAYING_SUM, MAXIMUM, Scan, states_before
 
 priority = -100
@@ -22,128 +24,143 @@ priority = -100
 
 @hookimpl
 def arrayops_implementation(request: Request) -> Implementation:
-    return implement(request, engine)
+    return evaluate  # the runtime knows this function, and gives it jobs and not an op's arguments
 
 
-def engine(adapter: Adapter, job: Job) -> Sequence[Array]:
-    with adapter.isolated(job.first_array):
-        if job.is_pairwise:
-            return tiles.evaluate_pairs(evaluate, adapter, job)
-        return evaluate(adapter, job)
+class PortableOp(BoundOp):
+    """A bound op that asks no backend."""
+
+    __slots__ = ()
+
+    def run(
+        self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> Sequence[Array]:
+        adapter = adapter_for(arrays[0])
+        return self.interpret(
+            evaluate, self.lower(adapter, arrays, direction, wrt), adapter, arrays
+        )
 
 
-def evaluate(adapter: Adapter, job: Job) -> list[Array]:
-    """The whole job at once."""
-    xp = _LibraryMath(adapter, job)
-    operands = {
-        name: value if isinstance(value, Numbers) else xp.number(value)
-        for name, value in job.numbers.items()
-    }
-    for name, array in job.arrays.items():
+def evaluate(
+    adapter: Adapter, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
+) -> list[Array]:
+    """Compute a whole job at once."""
+    xp, operands = _LibraryMath(adapter, job, arrays[0]), dict(job.constants)
+    for name, length in job.numbers:
+        operands[name] = xp.as_array(numbers[name]) if length is None else Numbers(numbers[name])
+    for name, array in zip(job.names, arrays, strict=True):
         is_float = adapter.dtype_name(array) in WORKING_DTYPE
         operands[name] = cast(adapter, array, job.dtype) if is_float else array
-    values = job.formula(xp, **operands, **job.constants)
+    values = map(xp.as_array, job.formula(xp, **operands))
     return [
-        cast(adapter, xp.sum_over(value, _axes_to_sum(value, result)), result.dtype)
-        for value, result in zip(values, job.results, strict=True)
+        cast(adapter, xp.sum_over(x, [a for a in range(-x.ndim, 0) if shape[a] == 1]), dtype)
+        for x, (shape, dtype) in zip(values, job.results, strict=True)
     ]
 
 
-def _axes_to_sum(value: Array, result: Result) -> list[int]:
-    return [axis for axis in range(-value.ndim, 0) if result.shape[axis] == 1]
+_OPERATORS: dict[str, Callable[..., Array]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "less": operator.lt,
+    "equal": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+}
 
 
-@cache  # a record is a key of compilers' caches
-def _taking(step: Op, *arrays: str) -> Op:
-    return replace(step, parameters=(*step.parameters, *arrays))
+class _LibraryMath(Math):
+    """The `xp` that computes. A primitive is a method here, or else the library's own function."""
 
+    def __init__(self, adapter: Adapter, job: Job, like: Array) -> None:
+        super().__init__(job.dtype)
+        self._adapter, self._xp, self._job = adapter, adapter.namespace, job
+        self._dtype, self._device = adapter.dtype(job.dtype), adapter.placement(like)
 
-class _LibraryMath:
-    """`Math` on a library's own arrays."""
+    def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
+        if primitive in _OPERATORS:
+            return _OPERATORS[primitive](*args)
+        arrays = map(self.as_array, args)
+        if primitive == "max_before":
+            return self._scan(MAXIMUM, [*arrays], reverse)
+        if primitive == "sum_before":
+            return self._scan(DECAYING_SUM, [*arrays], reverse)
+        if method := vars(_LibraryMath).get(f"_{primitive}"):
+            return method(self, *arrays)
+        return getattr(self._xp, primitive)(*arrays)
 
-    def __init__(self, adapter: Adapter, job: Job) -> None:
-        self._adapter = adapter
-        self._xp = adapter.namespace
-        self._job = job
-        self._placement = {
-            "dtype": adapter.dtype(job.dtype),
-            "device": adapter.placement(job.first_array),
-        }
-        self.working_dtype, self.smallest_normal = job.dtype, SMALLEST_NORMAL[job.dtype]
+    def apply(self, op: Op, **operands: Any) -> Array:
+        adapter = self._adapter
+        if not adapter.is_recording([*split(op, operands)[0].values()]):
+            return op.value(self, **operands)
+        # Float options have become arrays by now, so the op must take them as arrays.
+        op = _with_parameters(
+            op, *(name for name in op.options if hasattr(operands[name], "shape"))
+        )
+        arrays, options = split(op, operands)
+        if "axis" in op.shape_options:
+            options |= {"axis": self._job.axes, "keepdims": True}
+        shapes = op.align(specs_of(adapter, arrays), options)
+        aligned = [reshape(adapter, arrays[name], shape) for name, shape in shapes.items()]
+        return adapter.differentiate(PortableOp(op, tuple(shapes), options, False), aligned)
 
-    @property
-    def row_size(self) -> Array:
-        return self.number(math.prod([self._job.shape[axis] for axis in self._job.axes]))
-
-    @property
-    def position(self) -> Array:
-        (axis,) = self._job.axes
-        size, placement = self._job.shape[axis], {"dtype": self._adapter.dtype("int32")}
-        positions = self._xp.arange(size, **self._placement | placement)
-        return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
-
-    def __getattr__(self, name: str) -> Callable[..., Array]:
-        function: Callable[..., Array] = getattr(self._xp, name)
-        return function
-
-    def number(self, value: float) -> Array:
-        return self._xp.full((), value, **self._placement)
-
-    def where(self, condition: Array, x: Array | float, y: Array | float) -> Array:
-        x, y = (self.number(each) if type(each) is float else each for each in (x, y))
-        return self._xp.where(condition, x, y)
-
-    def nonpositive(self, x: Array) -> Array:
-        return x
-
-    def minus_abs(self, x: Array) -> Array:
-        is_watched = self._adapter.is_recording([x]) or self._adapter.is_traced([x])
-        return self._xp.where(x > 0.0, -x, x) if is_watched else -self._xp.abs(x)
-
-    def gaussian(self, x: Array, lift: Array) -> Array:
-        xp = self._xp
-        short = xp.round(64.0 * x) * (1 / 64)  # so short that its square is exact
-        most = xp.exp(lift - 0.5 * (short * short))
-        return most + most * xp.expm1(-0.5 * ((x - short) * (x + short)))
+    def as_array(self, x: Array) -> Array:
+        is_number = type(x) is float or type(x) is int
+        return self._xp.full((), x, dtype=self._dtype, device=self._device) if is_number else x
 
     def sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
-            x = self._adapter._sum(x, axis, self._job.is_pairwise)
+            x = self._adapter.execution.sum(x, axis, self._job.is_pairwise)
         return x
 
-    def row_sum(self, x: Array) -> Array:
-        return self.sum_over(x, self._job.axes)
+    def _nonpositive(self, x: Array) -> Array:
+        return x
 
-    def row_max(self, x: Array) -> Array:
-        axes = self._job.axes
+    def _minus_abs(self, x: Array) -> Array:
+        may_be_differentiated = self._adapter.is_recording([x]) or self._adapter.is_traced([x])
+        return self._xp.where(x > 0.0, -x, x) if may_be_differentiated else -self._xp.abs(x)
+
+    def _gaussian(self, x: Array, shift: Array) -> Array:
+        xp = self._xp
+        short = xp.round(64.0 * x) * (1 / 64)  # it has so few digits that its square is exact
+        most = xp.exp(shift - 0.5 * (short * short))
+        return most + most * xp.expm1(-0.5 * ((x - short) * (x + short)))
+
+    def _row_size(self) -> Array:
+        size = math.prod([self._job.shape[axis] for axis in self._job.axes])
+        return self._xp.full((), size, dtype=self._dtype, device=self._device)
+
+    def _position(self) -> Array:
+        (axis,) = self._job.axes
+        size = self._job.shape[axis]
+        positions = self._xp.arange(size, dtype=self._adapter.dtype("int32"), device=self._device)
+        return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
+
+    def _row_sum(self, x: Array) -> Array:
+        return self.sum_over(x, self._job.axes) if x.ndim else x
+
+    def _row_max(self, x: Array) -> Array:
+        axes = self._job.axes if x.ndim else ()
         if any(x.shape[axis] == 0 for axis in axes):
-            return self.row_sum(x) - math.inf
+            return self._row_sum(x) - math.inf
         return self._xp.max(x, axis=axes, keepdims=True) if axes else x
 
-    def spread(self, x: Array) -> Array:
+    def _spread(self, x: Array) -> Array:
         shape = list(padded(x.shape, len(self._job.shape)))
         for axis in self._job.axes:
             shape[axis] = self._job.shape[axis]
         return self._xp.broadcast_to(x, tuple(shape))
 
-    def max_before(self, x: Array, reverse: bool) -> Array:
-        return self._scan(MAXIMUM, [x], reverse)
-
-    def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
-        return self._scan(DECAYING_SUM, [decay, term], reverse)
-
     def _scan(self, scan: Scan, steps: Sequence[Array], reverse: bool) -> Array:
         if not self._job.axes:
-            return self.number(scan.start)
+            return self.as_array(scan.start)
         (axis,) = self._job.axes
         return states_before(self._xp, scan, steps, axis, reverse)
 
-    def apply(self, step: Op, **operands: Any) -> Array:
-        if not self._adapter.is_recording(list(step.arrays_in(operands).values())):
-            return step.value(self, **operands)
-        # Options that are numbers have become arrays here, so the step takes them as such.
-        step = _taking(step, *(name for name in step.options if hasattr(operands[name], "shape")))
-        if isinstance(step, Rowwise):
-            operands |= {"axis": self._job.axes, "keepdims": True}
-        call, arrays = Call.split(step, self._adapter, operands, engine)
-        return self._adapter.differentiate(call, arrays)
+
+@cache  # compilers cache by the identity of an op
+def _with_parameters(op: Op, *names: str) -> Op:
+    return replace(op, parameters=(*op.parameters, *names))

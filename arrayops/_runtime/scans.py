@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from arrayops._base.dtypes import Array
 from arrayops._base.shapes import along
+from arrayops._base.typing import Array
 
 Step = Sequence[Array]
 """The arrays that say what each entry does to the running state."""

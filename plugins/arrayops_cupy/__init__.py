@@ -1,13 +1,14 @@
 """The adapter for CuPy arrays. Loading this plugin does not import CuPy."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer, Capabilities
+from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory
 from arrayops_numpy import NumPyDtypes
 
 
@@ -27,6 +28,33 @@ class CuPyAdapter(NumPyDtypes):
     def stream(self, x: Any) -> int | None:
         cuda = sys.modules["cupy"].cuda
         return None if cuda.runtime.is_hip else int(cuda.get_current_stream(x.device.id).ptr)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return _CuPyMemory(self)
+
+
+class _CuPyMemory(Memory):
+    def key(self, x: Any) -> Hashable:
+        return x.shape, x.dtype, x.strides, x.device.id
+
+    def address(self, x: Any) -> Any:
+        return x.data.ptr
+
+    def allocator(self, layout: Layout) -> Callable[[Any], Any]:
+        if layout.order != sorted(layout.order):
+            return super().allocator(layout)
+        empty, shape, dtype = (
+            sys.modules["cupy"].empty,
+            layout.shape,
+            self.adapter.dtype(layout.dtype),
+        )
+
+        def allocate(like: Any) -> Any:
+            with like.device:
+                return empty(shape, dtype)
+
+        return allocate
 
 
 @hookimpl

@@ -1,7 +1,7 @@
-"""Lining arrays' blocks up, and mapping a function over them."""
+"""Lines up the blocks of several arrays, and maps a function over them."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import accumulate, chain, pairwise
 from operator import getitem
 from typing import Any
@@ -11,8 +11,7 @@ import dask.array as da
 from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
-from arrayops._base.dtypes import Array, Shape
-from arrayops._formula.primitives import Result
+from arrayops.plugin import Array, ArraySpec, Shape, tile_shape
 
 Chunks = list[tuple[int, ...]]
 
@@ -22,7 +21,7 @@ def block_bytes() -> int:
 
 
 def common_chunks(arrays: Collection[Array]) -> Chunks:
-    """Cut wherever any array is, with no empty block. An axis of size 1 broadcasts."""
+    """Chunks that are cut wherever any array is, with no empty block. A size of 1 broadcasts."""
 
     def along(all_chunks: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         spanning = [each for each in all_chunks if sum(each) != 1] or [(1,)]
@@ -32,15 +31,18 @@ def common_chunks(arrays: Collection[Array]) -> Chunks:
     return [along(each) for each in zip(*(x.chunks for x in arrays), strict=True)]
 
 
-def limited(chunks: Chunks, shape: Shape, most: int) -> Chunks:
-    """Halve blocks until those of an array of this shape have `most` entries at most."""
-    chunks, axes = list(chunks), [axis for axis, size in enumerate(shape) if size != 1]
-    while math.prod(max(chunks[axis]) for axis in axes) > max(most, 1):
-        axis = max(axes, key=lambda axis: max(chunks[axis]))
-        half = (max(chunks[axis]) + 1) // 2
-        parts = [(n,) if n <= half else (n - n // 2, n // 2) for n in chunks[axis]]
-        chunks[axis] = tuple(chain.from_iterable(parts))
-    return chunks
+def limited(chunks: Chunks, shape: Shape, limit: int) -> Chunks:
+    """Cut blocks further, until those of an array of this shape have at most `limit` entries."""
+    largest = tuple(max(each) if size != 1 else 1 for each, size in zip(chunks, shape, strict=True))
+    tile = tile_shape(largest, range(len(shape)), limit)
+
+    def cut(size: int, most: int) -> tuple[int, ...]:
+        return (size,) if size <= most else cut(size - size // 2, most) + cut(size // 2, most)
+
+    return [
+        each if size == 1 else tuple(chain.from_iterable(cut(n, most) for n in each))
+        for each, size, most in zip(chunks, shape, tile, strict=True)
+    ]
 
 
 def rechunked(x: Array, chunks: Chunks) -> Array:
@@ -49,10 +51,12 @@ def rechunked(x: Array, chunks: Chunks) -> Array:
 
 
 def map_blocks(
-    function: Callable[..., Any], name: str, arrays: Sequence[Array], results: Sequence[Result]
+    function: Callable[..., Any], arrays: Sequence[Array], results: Sequence[ArraySpec]
 ) -> list[Array]:
-    """`function` gives one array, or a tuple of them. Where a result's shape has a 1, each block's
-    has; elsewhere it is as the first of the arrays' that spans that axis.
+    """Apply a function that takes one block of each array, and returns one block of each result.
+
+    Along an axis where a result's shape has a 1, each of its blocks has one entry. Along any other,
+    it is cut as the arrays are.
     """
     axes = tuple(range(arrays[0].ndim))
     chunks = [
@@ -60,17 +64,28 @@ def map_blocks(
         for each in zip(*(x.chunks for x in arrays), strict=True)
     ]
 
-    def layer(function: Callable[..., Any], result: Result, *args: Any) -> Array:
+    def layer(function: Callable[..., Any], result: ArraySpec, *args: Any) -> Array:
         sizes = {
             axis: (1,) * len(chunks[axis]) if result.shape[axis] == 1 else chunks[axis]
             for axis in axes
         }
         meta = meta_from_array(arrays[0]._meta, dtype=result.dtype)
         return da.blockwise(
-            function, axes, *args, token=name, meta=meta, adjust_chunks=sizes, align_arrays=False
+            function,
+            axes,
+            *args,
+            token="arrayops",
+            meta=meta,
+            adjust_chunks=sizes,
+            align_arrays=False,
         )
 
-    whole = layer(function, results[0], *chain.from_iterable((x, axes) for x in arrays))
+    operands = chain.from_iterable((x, axes) for x in arrays)
     if len(results) == 1:
-        return [whole]
+        return [layer(partial(_only_result, function), results[0], *operands)]
+    whole = layer(function, results[0], *operands)
     return [layer(getitem, result, whole, axes, i, None) for i, result in enumerate(results)]
+
+
+def _only_result(function: Callable[..., Any], *blocks: Array) -> Array:
+    return function(*blocks)[0]

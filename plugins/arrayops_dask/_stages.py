@@ -1,216 +1,99 @@
-"""A formula as a graph, which can be cut wherever a row's blocks have to meet."""
+"""Rewrites a job's graph for rows that lie across blocks, and cuts it into stages.
 
-import operator
-from collections.abc import Callable, Sequence
+Each sum, maximum and scan along the row gets a node, `across`, that combines what the blocks found.
+A stage is all that a block can compute before it needs the next such node.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, partialmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-from arrayops._base.dtypes import SMALLEST_NORMAL, Array
-from arrayops._definition.op import Op
-from arrayops._formula.primitives import Formula, Job, Math, Numbers, row_total
-
-
-class Node(NamedTuple):
-    kind: str
-    """One of operand, constant, position, operator, function and meeting."""
-    detail: Any = None
-    args: tuple[int, ...] = ()
-    in_row: bool = False
-
-
-class Meeting(NamedTuple):
-    """A job on arrays that have one entry for each block of a row."""
-
-    formula: Formula
-    reverse: bool | None = None
-    """If it is a scan, which gives each block an entry of its own, its direction."""
-
-
-def _row_peak(xp: Math, terms: Array) -> tuple[Array]:
-    return (xp.row_max(terms),)
-
-
-def _earlier_peak(xp: Math, terms: Array, reverse: bool) -> tuple[Array]:
-    return (xp.max_before(terms, reverse),)
-
-
-def _earlier_sum(xp: Math, terms: Array, decay: Array, reverse: bool) -> tuple[Array]:
-    return (xp.sum_before(decay, terms, reverse),)
+from arrayops.plugin import MAX, SUM, Array, Graph, Kind, Math, Node, Reducer, Tracer, Value
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The formula of some nodes. It takes each meeting that they need as an operand."""
+class CrossBlockScan:
+    """A formula that scans one entry for each block, to find the state that reaches each."""
 
-    nodes: tuple[tuple[int, Node], ...]
-    outputs: tuple[int, ...]
+    primitive: str
+    reverse: bool
 
-    def __call__(self, xp: Math, /, **operands: Any) -> Sequence[Array]:
-        values: dict[int, Any] = {}
-        last_use = {arg: index for index, node in self.nodes for arg in node.args}
-        for index, (kind, detail, args, _) in self.nodes:
-            if kind == "operand":
-                name, item = detail
-                values[index] = operands[name] if item is None else operands[name][item]
-            elif kind == "constant":
-                values[index] = float.fromhex(detail) if isinstance(detail, str) else detail
-            elif kind == "position":
-                values[index] = xp.position
-            else:
-                function = getattr(operator if kind == "operator" else xp, detail)
-                values[index] = function(*[values[arg] for arg in args])
-            for arg in {arg for arg in args if last_use[arg] == index} - {*self.outputs}:
-                del values[arg]  # on the portable path, each is as large as a block
-        return [values[index] for index in self.outputs]
+    def __call__(self, xp: Math, **entries: Array) -> tuple[Array]:
+        return (xp.call(self.primitive, *entries.values(), reverse=self.reverse),)
 
 
-class Value:
-    """What a formula sees in place of an array."""
+def for_blocks(graph: Graph, is_split: bool) -> Graph:
+    """The graph as a block runs it.
 
-    def __init__(self, graph: "Graph", index: int) -> None:
-        self.graph, self.index = graph, index
-
-    def _operate(self, name: str, *others: Any, is_reflected: bool = False) -> "Value":
-        args = (*others, self) if is_reflected else (self, *others)
-        return self.graph.call("operator", name, *args)
-
-
-for _name in ("add", "sub", "mul", "truediv", "and", "or", "lt", "gt", "eq", "ne", "neg", "invert"):
-    setattr(Value, f"__{_name}__", partialmethod(Value._operate, f"__{_name}__"))
-for _name in ("add", "sub", "mul", "truediv"):
-    setattr(
-        Value, f"__r{_name}__", partialmethod(Value._operate, f"__{_name}__", is_reflected=True)
-    )
-
-
-class Graph:
-    """`Math` that only takes notes. If rows are split, each sum, maximum and scan has a meeting.
-
-    Its own operands are `row_size`, and each block's `block_start` and `block_last` position.
+    It also takes the number `row_size` and, if rows are split, the arrays `block_start` and
+    `block_last`: the position of each block in the row, and that of its last entry in the block.
     """
+    tracer = _BlockTracer(graph.dtype, any(node.in_row for node in graph.nodes), is_split)
+    operands: dict[str, Any] = {}
+    for node in graph.nodes:
+        if node.op == "load":
+            operands[node.detail] = tracer.record(node)
+        elif node.op == "number" and node.detail[1] is None:
+            operands[node.detail[0]] = tracer.record(node)
+        elif node.op == "number":
+            operands.setdefault(node.detail[0], []).append(tracer.record(node))
+    return tracer.graph(graph(tracer, **operands))
 
-    def __init__(self, job: Job, is_split: bool) -> None:
-        self.working_dtype, self.smallest_normal = job.dtype, SMALLEST_NORMAL[job.dtype]
-        self.nodes: list[Node] = []
-        self._indices: dict[Node, int] = {}
+
+def rounds(graph: Graph) -> list[list[int]]:
+    """The `across` nodes that the outputs need. Those of one round need only earlier rounds."""
+    depths: dict[int, int] = {}
+    found: dict[int, list[int]] = {}
+    for index in graph.needed(graph.outputs):
+        node = graph.nodes[index]
+        depths[index] = max((depths[arg] for arg in node.args), default=0) + (node.op == "across")
+        if node.op == "across":
+            found.setdefault(depths[index], []).append(index)
+    return [found[depth] for depth in sorted(found)]
+
+
+class _BlockTracer(Tracer):
+    _REDUCERS: ClassVar[dict[str, Reducer]] = {"row_sum": SUM, "row_max": MAX}
+
+    def __init__(self, working_dtype: str, has_row: bool, is_split: bool) -> None:
+        super().__init__(working_dtype, has_row)
         self._is_split = is_split
-        self._has_row = any(job.shape[axis] != 1 for axis in job.axes)
-        operands: dict[str, Any] = {
-            name: self._operand(name, in_row=any(x.shape[axis] != 1 for axis in job.axes))
-            for name, x in job.arrays.items()
-        }
-        for name, number in job.numbers.items():
-            items = range(len(number)) if type(number) is Numbers else None
-            operands[name] = (
-                Numbers(self._operand(name, i) for i in items) if items else self._operand(name)
-            )
-        self.outputs = [value.index for value in job.formula(self, **operands, **job.constants)]
 
-    def stage(self, outputs: Sequence[int]) -> Stage:
-        needed, nodes = set(outputs), []
-        for index in range(max(outputs), -1, -1):
-            node = self.nodes[index]
-            if index in needed:
-                is_given = node.kind == "meeting"
-                nodes.append((index, Node("operand", (f"met{index}", None)) if is_given else node))
-                needed.update(() if is_given else node.args)
-        return Stage(tuple(reversed(nodes)), tuple(outputs))
-
-    def rounds(self) -> list[list[int]]:
-        """The meetings that the outputs need. Those of one round need only earlier rounds'."""
-        depths: list[int] = []
-        for node in self.nodes:
-            depth = max((depths[arg] for arg in node.args), default=0)
-            depths.append(depth + (node.kind == "meeting"))
-        needed = set(self.outputs)
-        rounds: list[list[int]] = [[] for _ in range(max(depths[index] for index in needed))]
-        for index, node in reversed([*enumerate(self.nodes)]):
-            if index in needed:
-                needed.update(node.args)
-                if node.kind == "meeting":
-                    rounds[depths[index] - 1].append(index)
-        return rounds
-
-    def call(self, kind: str, detail: Any, *args: Any, in_row: bool | None = None) -> Value:
-        indices = tuple(self._index_of(arg) for arg in args)
-        if in_row is None:
-            in_row = any(self.nodes[index].in_row for index in indices)
-        node = Node(kind, detail, indices, in_row)
-        if node not in self._indices:
-            self._indices[node] = len(self.nodes)
-            self.nodes.append(node)
-        return Value(self, self._indices[node])
-
-    def _index_of(self, x: Any) -> int:
-        if not isinstance(x, Value):  # in hex, -0.0 differs from 0.0, and NaN equals itself
-            x = self.call("constant", x.hex() if isinstance(x, float) else x)
-        return int(x.index)
-
-    def _operand(self, name: str, item: int | None = None, in_row: bool = False) -> Array:
-        return self.call("operand", (name, item), in_row=in_row)
-
-    # Math
-
-    def __getattr__(self, name: str) -> Callable[..., Value]:
-        return partial(self.call, "function", name)
-
-    @property
-    def row_size(self) -> Array:
-        return self._operand("row_size")
-
-    @property
-    def position(self) -> Array:
-        here: Array = self.call("position", None, in_row=self._has_row)
-        return here + self._operand("block_start") if self._is_split else here
-
-    def apply(self, step: Op, **operands: Any) -> Array:
-        return step.value(self, **operands)
-
-    def spread(self, x: Value) -> Value:
-        return self.call("function", "spread", x, in_row=self._has_row)
-
-    def row_sum(self, x: Value) -> Value:
-        return self._reduce("row_sum", row_total, x)
-
-    def row_max(self, x: Value) -> Value:
-        return self._reduce("row_max", _row_peak, x)
-
-    def _reduce(self, name: str, across: Formula, x: Value) -> Value:
-        if not self.nodes[x.index].in_row:
-            return x
-        part = self._in_block(name, x)
-        return self.call("meeting", Meeting(across), part) if self._is_split else part
-
-    def _in_block(self, name: str, x: Value) -> Value:
-        return self.call("function", name, x, in_row=False)
-
-    def max_before(self, x: Array, reverse: bool) -> Array:
-        within: Array = self.call("function", "max_before", x, reverse)
+    def emit(self, op: str, kind: Kind, args: Sequence[Value], detail: Any = 0) -> Array:
+        if op == "row_size":
+            return self.record(Node("number", "float", detail=("row_size", None)))
+        if self._is_split and op == "sum_before":
+            return self._sum_before(args[0], args[1], detail)
+        within = super().emit(op, kind, args, detail)
         if not self._is_split:
             return within
-        earlier = self.call(
-            "meeting", Meeting(_earlier_peak, reverse), self._in_block("row_max", x)
-        )
-        return self.where(within > earlier, within, earlier)
+        if op == "position":
+            return within + self.record(Node("load", "int", detail="block_start"))
+        if op == "max_before":
+            earlier = self._across(CrossBlockScan(op, detail), self._in_block("row_max", *args))
+            return self.where(within > earlier, within, earlier)
+        return self._across(self._REDUCERS[op], within) if op in self._REDUCERS else within
 
-    def sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
-        if not self._is_split:
-            return self.call("function", "sum_before", decay, term, reverse)
-        here: Array = self.call("position", None, in_row=True)
-        first, last = [here == 0, here == self._operand("block_last")][:: -1 if reverse else 1]
+    def _in_block(self, op: str, *args: Value, reverse: bool = False) -> Array:
+        return super().emit(op, "int" if op == "position" else "float", args, reverse)
 
-        def arriving(start: Any, term: Any) -> Array:
+    def _across(self, how: Reducer | CrossBlockScan, *parts: Value) -> Array:
+        return self.record(Node("across", "float", tuple(part.index for part in parts), how))
+
+    def _sum_before(self, decay: Array, term: Array, reverse: bool) -> Array:
+        here, end = self._in_block("position"), self.record(Node("load", "int", (), "block_last"))
+        first, last = [here == 0, here == end][:: -1 if reverse else 1]
+
+        def arriving(start: Array, term: Array) -> Array:
+            """The sum that reaches each entry, if `start` reaches the block."""
             entered = self.where(first, decay * start + term, term)
-            return self.where(
-                first, start, self.call("function", "sum_before", decay, entered, reverse)
-            )
+            scanned = self._in_block("sum_before", decay, entered, reverse=reverse)
+            return self.where(first, start, scanned)
 
-        def leaving(start: float, term: Any) -> Value:
-            return self._in_block(
-                "row_sum", self.where(last, decay * arriving(start, term) + term, 0.0)
-            )
+        def leaving(start: float, term: Array) -> Array:
+            at_last = self.where(last, decay * arriving(start, term) + term, 0.0)
+            return self._in_block("row_sum", at_last)
 
-        # A whole block acts on the sum as one entry does, with a term and a decay.
-        meeting = Meeting(_earlier_sum, reverse)
-        return arriving(self.call("meeting", meeting, leaving(0.0, term), leaving(1.0, 0.0)), term)
+        # A whole block acts on the sum as a single entry does, with one decay and one term.
+        scan = CrossBlockScan("sum_before", reverse)
+        return arriving(self._across(scan, leaving(1.0, 0.0), leaving(0.0, term)), term)

@@ -1,5 +1,5 @@
-"""Fused kernels from traced formulas.
+"""Engines that compile a program into fused kernels.
 
-The modules here know no hardware: they trace a job's formula, schedule its passes and plan its
-memory. A target, such as `cpu`, translates the primitives and supplies the loops.
+The modules here know no hardware. They lower a job's graph, order it into passes, choose its loops
+and plan its memory. The packages `cpu` and `cuda` turn those into machine code.
 """

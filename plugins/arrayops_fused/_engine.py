@@ -1,220 +1,231 @@
-"""Runs a job as kernels of some target. Everything here is the same for every target."""
+"""Plans a program as launches of kernels. This is the same for every target."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from arrayops._backends.adapter import Adapter, reshape
-from arrayops._backends.hooks import Decline
-from arrayops._base.dtypes import Array, Shape
-from arrayops._formula.primitives import Job, Numbers, Result, row_total
-from arrayops._tape import Step, note
-from arrayops_fused._plan import Fresh, Signature, Sweep, View, sweeps
+from arrayops import Decline
+from arrayops.plugin import ITEM_SIZE, SUM, ArraySpec, Engine, Job, Layout, Plan, Program, Shape
+from arrayops_fused._nests import Folding, LoopNest, copying, nests
 
-Launch: TypeAlias = Callable[
-    [Adapter, Sequence[Array], Iterable[int], Sequence[float]], Decline | None
-]
-"""Runs a kernel, given the operands and then the outputs, their addresses, and the numbers."""
-
-_SMALL_TEMPORARY = 2**21  # elements; 16 MB at most
+_SMALL_TEMPORARY = 2**21  # elements, which is 16 MB at most
+_ALIGNMENT = 256  # bytes
 
 
-class Target(NamedTuple):
-    prepare: Callable[[Sweep], Launch | Decline]
-    fold_piece: int | None = None
-    """If given, a kernel sums over about this many pairs at most, and in the working dtype."""
-    folds_some: bool = False
-    """Whether a kernel can sum some of its outputs over an axis while it writes others whole."""
+class Launch(Protocol):
+    """A compiled kernel, with the sizes and strides that it runs on."""
+
+    @property
+    def workspace_bytes(self) -> int: ...
+
+    def run(self, addresses: list[int], numbers: Sequence[float], stream: Any) -> Decline | None:
+        """`addresses` are those of the operands, the outputs and any workspace."""
 
 
-class _Prepared(NamedTuple):
-    sweep: Sweep
-    launch: Launch
-    staged: dict[int, "_Prepared"]
+class FusedEngine(Engine):
+    """A target subclasses this, and compiles one loop nest at a time."""
+
+    folding: ClassVar[Folding]
+
+    @abstractmethod
+    def prepare(self, nest: LoopNest) -> Launch | Decline: ...
+
+    def compile(self, program: Program, layouts: Sequence[Layout]) -> Plan | Decline:
+        planner = _Planner(self, len(layouts))
+        arrays: dict[Any, _Array] = {
+            name: _Array(index, layouts[index]) for index, name in enumerate(program.inputs)
+        }
+        try:
+            for step, (job, views) in enumerate(program.steps):
+                operands = [arrays[source].viewed(shape) for source, shape in views]
+                for index, result in enumerate(planner.add(job, operands)):
+                    arrays[step, index] = result
+        except _Declined as declined:
+            return Decline(str(declined))
+        return planner.finish([arrays[source].viewed(shape) for source, shape in program.outputs])
 
 
-def run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
-    """With a target bound, this is an `Engine`."""
-    with adapter.isolated(job.first_array):
-        return _run(target, adapter, job)
+class _Declined(Exception):
+    pass
 
 
-def _run(target: Target, adapter: Adapter, job: Job) -> Sequence[Array] | Decline:
-    ndim = len(job.shape)
-    row_axes = [axis + ndim for axis in job.axes if job.shape[axis] != 1]
-    arrays = list(job.arrays.values())
-    addresses, views = [], []
-    for array in arrays:
-        buffer = adapter.buffer(array)
-        if buffer is None:
-            return Decline("a raw kernel cannot read these arrays")
-        addresses.append(buffer.address)
-        views.append(View(adapter.dtype_name(array), tuple(array.shape), buffer.strides))
+class _Array(NamedTuple):
+    """An array that will exist when the plan runs."""
 
-    if 0 in job.shape and _has_nothing_to_compute(job, row_axes):
-        return [_zeros(adapter, result, arrays[0]) for result in job.results]
-    if len(row_axes) > 1:
-        return _run_with_merged_row(target, adapter, job, row_axes)
+    buffer: int
+    """Which memory it lies in. The program's inputs come first."""
+    layout: Layout
 
-    numbers = job.numbers.items()
-    signature = Signature(
-        job.formula,
-        job.dtype,
-        tuple(job.arrays),
-        tuple(views),
-        tuple([(name, len(n) if isinstance(n, Numbers) else None) for name, n in numbers]),
-        tuple(job.constants.items()),
-        job.shape,
-        row_axes[0] if row_axes else None,
-        job.results,
-        job.is_pairwise,
-    )
-    launches = _prepare(target, signature)
-    if isinstance(launches, Decline):
-        return launches
-
-    flat = [each for _, n in numbers for each in (n if isinstance(n, Numbers) else (n,))]
-    results: list[Array] = [None] * len(job.results)
-    for prepared in launches:
-        outputs = _launch(adapter, prepared, arrays, addresses, flat)
-        if isinstance(outputs, Decline):
-            return outputs
-        for index, (output, _) in zip(prepared.sweep.outputs, outputs, strict=True):
-            results[index] = output
-    return _sum_to_results(target, adapter, job, results)
+    def viewed(self, shape: Shape) -> "_Array":
+        """With axes of size 1 added or removed."""
+        dtype, own, strides = self.layout
+        if own == shape:
+            return self
+        steps = iter([step for size, step in zip(own, strides, strict=True) if size != 1])
+        strides = tuple([0 if size == 1 else next(steps) for size in shape])
+        return _Array(self.buffer, Layout(dtype, shape, strides))
 
 
-def _launch(
-    adapter: Adapter,
-    prepared: _Prepared,
-    arrays: Sequence[Array],
-    addresses: Sequence[int],
-    numbers: Sequence[float],
-) -> list[tuple[Array, int]] | Decline:
-    """Returns each output with its address."""
-    operands = list(zip(arrays, addresses, strict=True))
-    for index, staging in prepared.staged.items():
-        copied = _launch(adapter, staging, [arrays[index]], [addresses[index]], ())
-        if isinstance(copied, Decline):
-            return copied
-        (operands[index],) = copied
-    outputs = [_allocate(adapter, fresh, arrays[0]) for fresh in prepared.sweep.outputs.values()]
-    used, at = zip(*operands, *outputs, strict=True)
-    if failure := prepared.launch(adapter, used, at, numbers):
-        return failure
-    note(Step(prepared.launch, used, len(outputs), numbers))
-    return outputs
+class _Plan(NamedTuple):
+    outputs: Sequence[Layout]
+    workspace_bytes: int
+    offsets: Sequence[int]
+    """Where each temporary starts in the workspace."""
+    launches: Sequence[tuple[Launch, Sequence[int], bool]]
+    """Each launch, the positions of its addresses, and whether it takes the numbers."""
+
+    def run(
+        self, addresses: Sequence[int], numbers: Sequence[float], stream: Any
+    ) -> Decline | None:
+        if self.offsets:
+            *addresses, workspace = addresses
+            addresses += [workspace + offset for offset in self.offsets]
+        for launch, positions, takes_numbers in self.launches:
+            own = [addresses[position] for position in positions]
+            if failure := launch.run(own, numbers if takes_numbers else (), stream):
+                return failure
+        return None
 
 
-def _has_nothing_to_compute(job: Job, row_axes: Sequence[int]) -> bool:
-    """An empty row may still have a value, as its logsumexp does."""
-    has_no_rows = any(n == 0 and axis not in row_axes for axis, n in enumerate(job.shape))
+class _Planner:
+    def __init__(self, engine: FusedEngine, input_count: int) -> None:
+        self._engine, self._input_count = engine, input_count
+        self._launches: list[tuple[Launch, list[int], bool]] = []
+        self._sizes: list[int] = []
+        """The bytes of each buffer that is not an input."""
+        self._scopes: dict[int, int] = {}
+        """For each buffer that only one kernel reads, a number that stands for that kernel."""
+
+    def add(self, job: Job, operands: Sequence[_Array]) -> list[_Array]:
+        """Plan a job's launches, and return its results."""
+        shape = job.shape
+        rows = [axis + len(shape) for axis in job.axes if shape[axis] != 1]
+        if 0 in shape and _has_nothing_to_compute(job, rows):
+            return [self._copy(None, Layout.dense(t, s), job.dtype) for s, t in job.results]
+        if len(rows) > 1:
+            return self._add_with_merged_row(job, operands, rows)
+
+        results: list[Any] = [None] * len(job.results)
+        layouts = [operand.layout for operand in operands]
+        for nest, indices in nests(job, rows[0] if rows else None, layouts, self._engine.folding):
+            written, scope, inputs = nest.layouts[len(operands) :], len(self._launches), []
+            if job.is_pairwise:
+                largest = max(math.prod(each.shape) for each in layouts)
+                largest = max(largest, *(math.prod(each.shape) for each in job.results))
+                if any(math.prod(x.shape) > max(largest, _SMALL_TEMPORARY) for x in written):
+                    raise _Declined("its partial sums would take too much memory")
+            for operand, layout in zip(operands, nest.layouts, strict=False):
+                if layout is not operand.layout:
+                    operand = self._copy(operand, layout, job.dtype, nest.lane)
+                    self._scopes[operand.buffer] = scope
+                inputs.append(operand)
+            for index, layout in zip(indices, written, strict=True):
+                results[index] = self._new(layout)
+                inputs.append(results[index])
+            self._launch(nest, inputs, bool(job.numbers))
+        return self._summed(job, results)
+
+    def finish(self, outputs: Sequence[_Array]) -> Plan:
+        """Place every buffer that is neither an input nor an output in the workspace."""
+        first = self._input_count
+        buffers = [*range(first), *[output.buffer for output in outputs]]
+        temporaries = [b for b in range(first, first + len(self._sizes)) if b not in buffers]
+        # Copies that only one kernel reads come last, and share their memory with other kernels'.
+        temporaries.sort(key=self._scopes.__contains__)
+        offsets, ends = [], {-1: 0}
+        for buffer in temporaries:
+            scope = self._scopes.get(buffer, -1)
+            offsets.append(ends.get(scope, ends[-1]))
+            ends[scope] = offsets[-1] - (-self._sizes[buffer - first] // _ALIGNMENT * _ALIGNMENT)
+        position = (buffers + temporaries).index
+        launches = [(launch, [*map(position, own)], takes) for launch, own, takes in self._launches]
+        layouts = [
+            Layout.dense(x.dtype, x.shape, x.order) if 0 in x.strides else x for _, x in outputs
+        ]
+        return _Plan(layouts, max(ends.values()), offsets, launches)
+
+    def _new(self, layout: Layout) -> _Array:
+        # An empty buffer still gets an address of its own.
+        self._sizes.append(math.prod(layout.shape) * ITEM_SIZE[layout.dtype] or 1)
+        return _Array(self._input_count + len(self._sizes) - 1, layout)
+
+    def _launch(self, nest: LoopNest, arrays: Sequence[_Array], takes_numbers: bool) -> None:
+        launch, buffers = self._engine.prepare(nest), [array.buffer for array in arrays]
+        if isinstance(launch, Decline):
+            raise _Declined(launch.reason)
+        if launch.workspace_bytes:
+            buffers.append(self._new(Layout("bool", (launch.workspace_bytes,), (1,))).buffer)
+        self._launches.append((launch, buffers, takes_numbers))
+
+    def _copy(
+        self, source: _Array | None, layout: Layout, dtype: str, lane: int | None = None
+    ) -> _Array:
+        """A new array that holds the source's values, or zeros if there is no source."""
+        target = self._new(layout)
+        if 0 not in layout.shape:
+            nest = copying(source.layout if source else None, layout, dtype, lane)
+            self._launch(nest, [source, target] if source else [target], False)
+        return target
+
+    def _summed(self, job: Job, partials: list[_Array]) -> list[_Array]:
+        """Finish each sum that a kernel left partial, as in a broadcast operand's gradient."""
+        for index, result in enumerate(job.results):
+            dtype, shape, _ = partials[index].layout
+            if (shape, dtype) != result:
+                axes = tuple(axis for axis in range(-len(shape), 0) if result.shape[axis] == 1)
+                summing = Job.combining(SUM, ArraySpec(shape, job.dtype), axes, result.dtype)
+                (partials[index],) = self.add(summing, [partials[index]])
+        return partials
+
+    def _add_with_merged_row(
+        self, job: Job, operands: Sequence[_Array], rows: Sequence[int]
+    ) -> list[_Array]:
+        """A kernel's row has one axis, so move the row's axes to the end and make them one.
+
+        That copies an operand unless those axes are contiguous with one another.
+        """
+        others = [axis for axis in range(len(job.shape)) if axis not in rows]
+        order = [*others, *rows]
+
+        def widened(shape: Shape) -> Shape:
+            """An array that varies along any of the row's axes must span them all."""
+            is_per_row = all(shape[axis] == 1 for axis in rows)
+            return tuple(
+                n if a in others or is_per_row else job.shape[a] for a, n in enumerate(shape)
+            )
+
+        def merged_shape(shape: Shape) -> Shape:
+            return (*(shape[axis] for axis in others), math.prod(shape[axis] for axis in rows))
+
+        def merged(array: _Array) -> _Array:
+            dtype, own, strides = array.layout
+            shape = widened(own)
+            strides = tuple(step * (size != 1) for size, step in zip(own, strides, strict=True))
+            if any(strides[a] != strides[b] * shape[b] for a, b in pairwise(rows)):
+                spread = _Array(array.buffer, Layout(dtype, shape, strides))
+                array = self._copy(spread, Layout.dense(dtype, shape, order), job.dtype)
+                strides = array.layout.strides
+            strides = tuple(strides[axis] for axis in (*others, rows[-1]))
+            return _Array(array.buffer, Layout(dtype, merged_shape(shape), strides))
+
+        def unmerged(array: _Array, shape: Shape) -> _Array:
+            *outer, step = array.layout.strides
+            inner = [step * math.prod(shape[b] for b in rows if b > a) for a in rows]
+            strides = tuple([*outer, *inner][order.index(axis)] for axis in range(len(shape)))
+            return _Array(array.buffer, Layout(array.layout.dtype, shape, strides))
+
+        results = tuple(
+            ArraySpec(merged_shape(widened(shape)), dtype if widened(shape) == shape else job.dtype)
+            for shape, dtype in job.results
+        )
+        flat = job._replace(shape=merged_shape(job.shape), axes=(-1,), results=results)
+        arrays = zip(self.add(flat, [*map(merged, operands)]), job.results, strict=True)
+        return self._summed(job, [unmerged(array, widened(shape)) for array, (shape, _) in arrays])
+
+
+def _has_nothing_to_compute(job: Job, rows: Sequence[int]) -> bool:
+    """For an empty job. A row with no entries may still have a value, as its logsumexp does."""
+    has_no_rows = any(size == 0 and axis not in rows for axis, size in enumerate(job.shape))
     return has_no_rows or all(0 in result.shape for result in job.results)
-
-
-@lru_cache(maxsize=1024)
-def _prepare(target: Target, signature: Signature) -> list[_Prepared] | Decline:
-    shapes = [view.shape for view in signature.views] + [each.shape for each in signature.results]
-    largest = max(map(math.prod, shapes))
-    launches = []
-    for sweep in sweeps(signature, target.fold_piece, target.folds_some):
-        written = max(math.prod(fresh.shape) for fresh in sweep.outputs.values())
-        if signature.is_pairwise and written > max(largest, _SMALL_TEMPORARY):
-            return Decline("its partial sums would take too much memory")
-        prepared = _prepare_sweep(target, sweep)
-        if isinstance(prepared, Decline):
-            return prepared
-        launches.append(prepared)
-    return launches
-
-
-def _prepare_sweep(target: Target, sweep: Sweep) -> _Prepared | Decline:
-    launch, staged = target.prepare(sweep), {}
-    if isinstance(launch, Decline):
-        return launch
-    for index, staging in sweep.staged.items():
-        if isinstance(prepared := _prepare_sweep(target, staging), Decline):
-            return prepared
-        staged[index] = prepared
-    return _Prepared(sweep, launch, staged)
-
-
-def _allocate(adapter: Adapter, fresh: Fresh, like: Array) -> tuple[Array, int]:
-    xp = adapter.namespace
-    shape = tuple([fresh.shape[axis] for axis in fresh.order])
-    array = xp.empty(shape, dtype=adapter.dtype(fresh.dtype), device=adapter.placement(like))
-    if fresh.order != tuple(range(len(shape))):
-        array = xp.permute_dims(array, _inverse(fresh.order))
-    buffer = adapter.buffer(array)
-    assert buffer is not None
-    adapter._before_filling(array)
-    return array, buffer.address
-
-
-def _zeros(adapter: Adapter, result: Result, like: Array) -> Array:
-    dtype = adapter.dtype(result.dtype)
-    return adapter.namespace.zeros(result.shape, dtype=dtype, device=adapter.placement(like))
-
-
-def _inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
-def _sum_to_results(
-    target: Target, adapter: Adapter, job: Job, partials: Sequence[Array]
-) -> Sequence[Array] | Decline:
-    """Finish each sum that a kernel left, as for the gradient of anything broadcast."""
-    results = []
-    for partial, result in zip(partials, job.results, strict=True):
-        shape = tuple(partial.shape)
-        if (shape, adapter.dtype_name(partial)) == result:
-            results.append(partial)
-            continue
-        axes = tuple(axis for axis in range(-len(shape), 0) if result.shape[axis] == 1)
-        summing = Job(row_total, {"terms": partial}, {}, {}, shape, axes, job.dtype, (result,))
-        summed = _run(target, adapter, summing)
-        if isinstance(summed, Decline):
-            return summed
-        results.extend(summed)
-    return results
-
-
-def _run_with_merged_row(
-    target: Target, adapter: Adapter, job: Job, row_axes: Sequence[int]
-) -> Sequence[Array] | Decline:
-    """Make the row's axes into one last axis, which copies only if their strides do not run on."""
-    xp = adapter.namespace
-    others = [axis for axis in range(len(job.shape)) if axis not in row_axes]
-    order = (*others, *row_axes)
-    row = tuple(job.shape[axis] for axis in row_axes)
-
-    def split(shape: Shape) -> tuple[Shape, Shape]:
-        """The sizes outside the row and, if any of it is spanned, all of the row's."""
-        is_per_row = all(shape[axis] == 1 for axis in row_axes)
-        return tuple(shape[axis] for axis in others), (1,) * len(row) if is_per_row else row
-
-    def merge(array: Array) -> Array:
-        outer, inner = split(array.shape)
-        spread = xp.broadcast_to(xp.permute_dims(array, order), outer + inner)
-        return reshape(adapter, spread, (*outer, math.prod(inner)))
-
-    splits = [split(result.shape) for result in job.results]
-    merged = job._replace(
-        arrays={name: merge(array) for name, array in job.arrays.items()},
-        shape=(*split(job.shape)[0], math.prod(row)),
-        axes=(-1,),
-        results=tuple(
-            Result((*outer, math.prod(inner)), dtype if is_whole else job.dtype)
-            for (outer, inner), (shape, dtype) in zip(splits, job.results, strict=True)
-            for is_whole in [inner == tuple(shape[axis] for axis in row_axes)]
-        ),
-    )
-    results = _run(target, adapter, merged)
-    if isinstance(results, Decline):
-        return results
-    partials = [
-        xp.permute_dims(reshape(adapter, result, outer + inner), _inverse(order))
-        for result, (outer, inner) in zip(results, splits, strict=True)
-    ]
-    return _sum_to_results(target, adapter, job, partials)

@@ -1,23 +1,57 @@
-"""Elementary functions in primitives, with no branch or table, for every target."""
+"""exp, log and the other functions of a formula, written in the primitives that hardware has.
+
+They use no branch and no table, so every element of a vector takes the same instructions.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from arrayops._formula.coefficients import EXP, LOG
-from arrayops._formula.graph import Value, fma, where
+from arrayops.plugin import EXP, LOG, Array, Value
+
+
+class KernelValue(Value):
+    """A value of a lowered graph, with operations on its bits."""
+
+    known_to_be: Literal["nonpositive", "in [0, 1]"] | None = None
+    """A known range lets a function skip its checks."""
+
+    def __lshift__(self, places: int) -> Array:
+        return self.tracer.call("shift_left", self, places)
+
+    def __rshift__(self, places: int) -> Array:
+        return self.tracer.call("shift_right", self, places)
+
+    def bitcast(self) -> Array:
+        """A float's bits as an int, or the float that has an int's bits."""
+        return self.tracer.call("bitcast", self)
+
+
+def where(condition: Array, x: Array, y: Array) -> Array:
+    return condition.tracer.call("where", condition, x, y)
+
+
+def fma(x: Array, y: Array, z: Array) -> Array:
+    return x.tracer.call("fma", x, y, z)
+
+
+def nonpositive(x: Array) -> Array:
+    promised = x.tracer.record(x.node)  # a new object, since the promise is about this use alone
+    promised.known_to_be = "nonpositive"
+    return promised
+
 
 _LN2 = math.log(2)
-_LN2_ROUNDING = 2.3190468138462996e-17  # ln 2 less its nearest float64
+_LN2_ROUNDING = 2.3190468138462996e-17  # ln 2 minus its nearest float64
 
 
 class _Format(NamedTuple):
     fraction_bits: int
     bias: int
     ln2_high: float
-    """ln 2, cut so short that its product with any exponent is exact."""
+    """ln 2 with so few digits that its product with any exponent is exact."""
 
     @property
     def ln2_low(self) -> float:
@@ -32,14 +66,14 @@ _FORMATS = {
 # 2^k cannot be built below the normal range. 2^(k + 64) can, and its product with 2^-64·e^r
 # rounds to a subnormal as it should.
 _HEADROOM = 64
-# Beyond this, 1 is lost beside e^x, or e^x beside 1.
+# Beyond ±50, e^x - 1 rounds to e^x or to -1.
 _EXPM1_REACH = 50.0
 
 
-def exp(x: Value) -> Value:
-    bias = _FORMATS[x.graph.dtype].bias
-    series = (*EXP[x.graph.dtype], 1.0, 1.0)
-    floored = _at_least(x, -(bias + _HEADROOM) * _LN2)  # where the power's bits are all 0
+def exp(x: Array) -> Array:
+    bias = _FORMATS[x.tracer.working_dtype].bias
+    series = (*EXP[x.tracer.working_dtype], 1.0, 1.0)
+    floored = _at_least(x, -(bias + _HEADROOM) * _LN2)  # here, the power of 2 becomes 0
     if x.known_to_be == "nonpositive":
         r, power = _reduce(floored, _HEADROOM)
         result = _polynomial(r, [term * 2.0**-_HEADROOM for term in series]) * power
@@ -49,25 +83,24 @@ def exp(x: Value) -> Value:
     return _polynomial(r, series) * where(x > 0.0, 4.0, 2.0**-_HEADROOM) * power
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Array) -> Array:
     is_nonpositive = x.known_to_be == "nonpositive"
     near = _at_least(x if is_nonpositive else _at_most(x, _EXPM1_REACH), -_EXPM1_REACH)
     r, power = _reduce(near, 0)
-    result = fma(power, fma(r * r, _polynomial(r, EXP[x.graph.dtype]), r), power - 1.0)
+    result = fma(power, fma(r * r, _polynomial(r, EXP[x.tracer.working_dtype]), r), power - 1.0)
     return result if is_nonpositive else where(x > _EXPM1_REACH, exp(x), result)
 
 
-def gaussian(x: Value, lift: Value) -> Value:
+def gaussian(x: Array, shift: Array) -> Array:
     half = -0.5 * x
     rounded = half * x
-    t = rounded + lift
-    t.known_to_be = "nonpositive"
-    most = exp(t)
-    return fma(most, x.graph.apply("exact_fma", "float", half, x, -rounded), most)
+    most = exp(nonpositive(rounded + shift))
+    # The fma gives the error of rounding x²/2 exactly, and e^error is 1 + error.
+    return fma(most, x.tracer.call("exact_fma", half, x, -rounded), most)
 
 
-def log(x: Value) -> Value:
-    dtype = x.graph.dtype
+def log(x: Array) -> Array:
+    dtype = x.tracer.working_dtype
     form = _FORMATS[dtype]
     is_subnormal = x < 2.0 ** (1 - form.bias)
     normal = where(is_subnormal, x * 2.0**_HEADROOM, x)
@@ -84,7 +117,7 @@ def log(x: Value) -> Value:
     return where(x < 0.0, math.nan, where(x == 0.0, -math.inf, result))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Array) -> Array:
     if x.known_to_be == "in [0, 1]":
         return _log1p_near_zero(x)
     rounded = 1.0 + x
@@ -92,23 +125,21 @@ def log1p(x: Value) -> Value:
     return log(rounded) + where((rounded > 0.0) & (rounded < math.inf), lost, 0.0)
 
 
-def tanh(x: Value) -> Value:
-    t = -2.0 * abs(x)
-    t.known_to_be = "nonpositive"
-    e = expm1(t)
+def tanh(x: Array) -> Array:
+    e = expm1(nonpositive(-2.0 * abs(x)))
     size = e / (-2.0 - e)
     return where(x < 0.0, -size, where(x == 0.0, x, size))
 
 
-def nearest_integer(x: Value) -> Value:
-    magic = 2.0 ** _FORMATS[x.graph.dtype].fraction_bits  # from here up, floats are whole
+def nearest_integer(x: Array) -> Array:
+    magic = 2.0 ** _FORMATS[x.tracer.working_dtype].fraction_bits  # from here up, floats are whole
     offset = where(x < 0.0, -magic, magic)
     return where(abs(x) < magic, (x + offset) - offset, x)
 
 
-def _reduce(x: Value, extra: Value | int) -> tuple[Value, Value]:
+def _reduce(x: Array, extra: Array) -> tuple[Array, Array]:
     """r and 2^(k + extra), where x = k·ln 2 + r and |r| <= ln(2) / 2."""
-    form = _FORMATS[x.graph.dtype]
+    form = _FORMATS[x.tracer.working_dtype]
     # A sum this large has no fraction, so it rounds k and leaves the exponent in its low bits.
     magic = extra + (1.5 * 2.0**form.fraction_bits + form.bias)
     shifted = fma(x, 1 / _LN2, magic)
@@ -117,27 +148,37 @@ def _reduce(x: Value, extra: Value | int) -> tuple[Value, Value]:
     return r, (shifted.bitcast() << form.fraction_bits).bitcast()
 
 
-def _log1p_near_zero(x: Value) -> Value:
+def _log1p_near_zero(x: Array) -> Array:
     """log(1 + x) for x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
     s = x / (2.0 + x)
     square = s * s
-    return fma(s, fma(square, _polynomial(square, LOG[x.graph.dtype]), -x), x)
+    return fma(s, fma(square, _polynomial(square, LOG[x.tracer.working_dtype]), -x), x)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     result = fma(x, coefficients[0], coefficients[1])
     for coefficient in coefficients[2:]:
         result = fma(result, x, coefficient)
     return result
 
 
-def _at_least(x: Value, floor: float) -> Value:
-    return where(x < floor, floor, x)  # in this order, a NaN stays
+def _at_least(x: Array, floor: float) -> Array:
+    return where(x < floor, floor, x)  # a NaN fails the test, and so stays a NaN
 
 
-def _at_most(x: Value, ceiling: float) -> Value:
+def _at_most(x: Array, ceiling: float) -> Array:
     return where(x > ceiling, ceiling, x)
 
 
 def _bits(x: float, dtype: str) -> int:
     return int(np.array(x, dtype).view(dtype.replace("float", "uint")))
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{each.__name__: each for each in (exp, expm1, gaussian, log, log1p, nonpositive, tanh)},
+    "round": nearest_integer,
+    "minus_abs": lambda x: nonpositive(-abs(x)),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+}

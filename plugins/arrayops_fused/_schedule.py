@@ -1,10 +1,11 @@
 """Orders a graph into passes over the row. A pass ends where a reduction or scan is needed."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from arrayops._formula.graph import REDUCTIONS, SCANS, Node
+from arrayops.plugin import Graph
+from arrayops_fused._lowering import REDUCTIONS, SCANS
 
 
 class Pass(NamedTuple):
@@ -21,22 +22,24 @@ class Pass(NamedTuple):
     reductions: tuple[int, ...]
     """Accumulated by the loop. The last pass has none; it gives the outputs."""
     scans: tuple[int, ...]
-    """Carried along by the loop, and kept."""
+    """Carried from entry to entry by the loop, and written to scratch memory."""
 
 
 @lru_cache(maxsize=1024)
 def schedule(
-    nodes: tuple[Node, ...],
+    graph: Graph,
     outputs: tuple[int, ...],
     worth_keeping: int | None,
     packed: tuple[int, ...] = (),
 ) -> tuple[Pass, ...]:
     """The passes that compute `outputs`. The nodes in `packed` are in scratch memory already.
 
-    A value is kept if it takes `worth_keeping` primitives or more. With None, only scans are.
+    A value is stored for a later pass if computing it again would take `worth_keeping` primitives
+    or more. With None, only the results of scans are stored.
     """
+    nodes = graph.nodes
     depth: dict[int, int] = {}  # how many passes must be over before a node is known
-    for index in _needed(nodes, outputs):
+    for index in graph.needed(outputs):
         node = nodes[index]
         ends_pass = node.op in REDUCTIONS + SCANS
         depth[index] = max((depth[arg] for arg in node.args), default=0) + ends_pass
@@ -50,8 +53,8 @@ def schedule(
         scans = [i for i in depth if nodes[i].op in SCANS and depth[i] == level + 1]
         roots = [arg for i in reductions + scans for arg in nodes[i].args] or outputs
         if worth_keeping is not None:
-            _keep_what_is_costly(nodes, roots, first_pass, kept, worth_keeping)
-        entries = _needed_in_row(nodes, roots, kept)
+            _keep_what_is_costly(graph, roots, first_pass, kept, worth_keeping)
+        entries = _needed_in_row(graph, roots, kept)
         kept.update(scans)
         for index in entries + scans:
             first_pass.setdefault(index, level)
@@ -72,35 +75,27 @@ def schedule(
     )
 
 
-def _needed(nodes: Sequence[Node], roots: Iterable[int], given: Container[int] = ()) -> list[int]:
-    """The roots and all that they are computed from, short of what is given."""
-    needed = set(roots)
-    for index in reversed(range(len(nodes))):
-        if index in needed and index not in given:
-            needed.update(nodes[index].args)
-    return sorted(needed)
-
-
-def _needed_in_row(nodes: Sequence[Node], roots: Iterable[int], kept: set[int]) -> list[int]:
+def _needed_in_row(graph: Graph, roots: Iterable[int], kept: set[int]) -> list[int]:
+    nodes = graph.nodes
     given = kept | {index for index, node in enumerate(nodes) if not node.in_row}
-    return [index for index in _needed(nodes, roots, given) if nodes[index].in_row]
+    return [index for index in graph.needed(roots, given) if nodes[index].in_row]
 
 
 def _keep_what_is_costly(
-    nodes: Sequence[Node],
+    graph: Graph,
     roots: Iterable[int],
     computed: Container[int],
     kept: set[int],
     worth_keeping: int,
 ) -> None:
     """Add to `kept` the latest values that an earlier pass computed at some cost."""
-    needed = set(roots)
+    nodes, needed = graph.nodes, set(roots)
     for index in reversed(range(len(nodes))):
         node = nodes[index]
         if index not in needed or index in kept or not node.in_row:
             continue
         is_known = index in computed and node.kind == "float"
-        if is_known and len(_needed_in_row(nodes, [index], kept)) >= worth_keeping:
+        if is_known and len(_needed_in_row(graph, [index], kept)) >= worth_keeping:
             kept.add(index)
         else:
             needed.update(node.args)

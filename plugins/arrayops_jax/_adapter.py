@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 from jax.core import Tracer
 
-from arrayops import Decline
-from arrayops._base.dtypes import Array
-from arrayops._formula.primitives import Engine, Job
-from arrayops._runtime import portable as _portable
-from arrayops.plugin import Differentiable
+from arrayops.plugin import Array, Differentiable, Execution
 from arrayops_jax._autodiff import apply_op
-from arrayops_jax._functions import NAMESPACE, eightfold_sum
-from arrayops_jax._programs import run_compiled
+from arrayops_jax._execution import JaxExecution, has_tracer
+from arrayops_jax._functions import NAMESPACE
 from arrayops_numpy import NumPyDtypes
 
 
 class _Undifferentiated(NumPyDtypes):
-    """Serves inside the program of an eager job, which no autodiff will see."""
+    """The adapter inside the compiled program of an eager call, which autodiff will never see."""
 
     def accept(self, x: Array) -> Array:
         if not isinstance(x.dtype, np.dtype):
@@ -54,29 +51,19 @@ class _Undifferentiated(NumPyDtypes):
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         # Inside jit, work on concrete arrays is traced too.
-        return _has_tracer(arrays) or isinstance(jax.lax.bitwise_not(True), Tracer)
+        return has_tracer(arrays) or isinstance(jax.lax.bitwise_not(True), Tracer)
 
-    def _sum(self, x: Array, axis: int, is_pairwise: bool) -> Array:
-        return eightfold_sum(x, axis)
+    @cached_property
+    def execution(self) -> Execution:
+        return JaxExecution(self, _UNDIFFERENTIATED)
 
 
 class JaxAdapter(_Undifferentiated):
     def is_recording(self, arrays: Sequence[Array]) -> bool:
-        return _has_tracer(arrays)  # any trace may be differentiated later
+        return has_tracer(arrays)  # any trace may be differentiated later
 
     def differentiate(self, op: Differentiable, arrays: Sequence[Array]) -> Any:
-        return apply_op(op, arrays) if _has_tracer(arrays) else op.value(arrays)
-
-    def _submit(self, engine: Engine, job: Job) -> Sequence[Array] | Decline:
-        if engine is not _portable.engine:
-            return engine(self, job)
-        is_traced = _has_tracer(list(job.arrays.values()))
-        with self.isolated(job.first_array):
-            return run_compiled(self if is_traced else _UNDIFFERENTIATED, job)
-
-
-def _has_tracer(arrays: Sequence[Array]) -> bool:
-    return any(isinstance(x, Tracer) for x in arrays)
+        return apply_op(op, arrays) if has_tracer(arrays) else op.value(arrays)
 
 
 ADAPTER, _UNDIFFERENTIATED = JaxAdapter("jax", NAMESPACE), _Undifferentiated("jax", NAMESPACE)

@@ -6,7 +6,8 @@ tangent is a primitive, whose transpose is the op's vjp.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +16,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from arrayops._base.dtypes import Array
-from arrayops._formula.primitives import added
-from arrayops.plugin import Differentiable
+from arrayops.plugin import Array, Differentiable
 from arrayops_jax._sharding import sharded_like, varying_alike
 
 
@@ -91,7 +90,7 @@ def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Ru
             return _tangent(*[moved.get(i, x) for i, x in enumerate(operands)], rule=rule)
 
         terms.append(jax.jvp(at, ({index: arrays[index] for index in moving},), (moving,))[1])
-    return _TANGENT.bind(*operands, rule=rule), added(terms)
+    return _TANGENT.bind(*operands, rule=rule), reduce(add, terms)
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rule) -> Any:

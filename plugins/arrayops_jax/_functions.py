@@ -10,9 +10,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 
-from arrayops._base.dtypes import Array
-from arrayops._formula.coefficients import EXP, LOG
-from arrayops._formula.primitives import polynomial
+from arrayops.plugin import EXP, LOG, Array, polynomial
 
 _LANES = 16  # XLA does not vectorise a shorter loop
 

@@ -5,26 +5,25 @@ from collections.abc import Callable, Sequence
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from arrayops._base.dtypes import Arguments, Array
-from arrayops._formula.primitives import Result
+from arrayops.plugin import Array, ArraySpec
 
 
 def with_automatic_sharding(
-    function: Callable[[Arguments, Arguments], Sequence[Array]],
-    results: Sequence[Result],
-    arrays: Arguments,
-    numbers: Arguments,
+    function: Callable[..., Sequence[Array]],
+    results: Sequence[ArraySpec],
+    arrays: Sequence[Array],
+    numbers: dict[str, Array],
 ) -> Sequence[Array]:
-    """Leave the steps to the compiler, for JAX refuses to slice an explicitly sharded axis.
+    """Let the compiler shard the steps, since JAX refuses to slice an explicitly sharded axis.
 
-    Each axis of a result is sharded as the first operand's that is.
+    Each axis of a result is sharded like that axis of the first operand that shards it.
     """
-    shardings = [jax.typeof(x).sharding for x in arrays.values()]
+    shardings = [jax.typeof(x).sharding for x in arrays]
     mesh = next((each.mesh for each in shardings if each.mesh.explicit_axes), None)
     if mesh is None:
         return function(arrays, numbers)
 
-    def sharding_of(result: Result) -> NamedSharding:
+    def sharding_of(result: ArraySpec) -> NamedSharding:
         spec, taken = [None] * len(result.shape), set[str]()
         for sharding in shardings:
             for axis, part in enumerate(sharding.spec):

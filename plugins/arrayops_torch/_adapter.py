@@ -1,8 +1,8 @@
 """What arrayops needs to know about torch."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,11 +10,10 @@ import array_api_compat.torch
 import torch
 from torch import Tensor
 
-from arrayops._backends.adapter import OpenMP
-from arrayops._base.shapes import overlaps_itself
-from arrayops.plugin import Adapter, Buffer, Differentiable
-from arrayops_torch import _host, _internals
+from arrayops.plugin import Adapter, ArraySpec, Buffer, Compiler, Differentiable, Layout, Memory
+from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
+from arrayops_torch._memory import TorchMemory
 from arrayops_torch._opaque import call_opaque
 
 
@@ -31,7 +30,7 @@ class TorchAdapter(Adapter):
 
     def is_writable(self, x: Tensor) -> bool:
         is_frozen = x.is_inference() and not torch.is_inference_mode_enabled()
-        return not is_frozen and not overlaps_itself(tuple(x.shape), x.stride())
+        return not is_frozen and not Layout(self.dtype_name(x), x.shape, x.stride()).overlaps_itself
 
     def dtype_name(self, x: Tensor) -> str:
         return _dtype_name(x.dtype)
@@ -45,9 +44,6 @@ class TorchAdapter(Adapter):
     def is_traced(self, arrays: Sequence[Tensor]) -> bool:
         return _internals.is_making_graph() or _needs_formula()
 
-    def _mapped_size(self) -> int:
-        return max(_internals.vmap_size(), 1)
-
     def buffer(self, x: Tensor) -> Buffer | None:
         if not _internals.is_plain(x):
             return None
@@ -55,32 +51,11 @@ class TorchAdapter(Adapter):
         size = x.element_size()
         return Buffer(x.data_ptr(), tuple([step * size for step in x.stride()]))
 
-    def _layout(self, x: Tensor) -> Hashable | None:
-        is_dense = x.layout == torch.strided and not x.is_nested
-        if is_dense and _internals.is_plain(x) and x.is_cpu and not _internals.is_jit_tracing():
-            return x.shape, x.dtype, x.stride()
-        return None
-
-    def _empty(self, layout: Any) -> Tensor:
-        result = torch.empty_strided(layout[0], layout[2], dtype=layout[1], device="cpu")
-        self._before_filling(result)
-        return result
-
-    def _before_filling(self, x: Tensor) -> None:
-        _host.ask_for_huge_pages(x)
-
-    def _address(self, x: Tensor) -> int:
-        return x.data_ptr()
-
     def stream(self, x: Tensor) -> int | None:
-        return None if torch.version.hip else torch.cuda.current_stream(x.device).cuda_stream
+        return None if torch.version.hip else _internals.current_stream(x.get_device())
 
     def thread_count(self) -> int:
         return torch.get_num_threads()
-
-    def _openmp(self) -> OpenMP | None:
-        parallel = _host.gomp_parallel()
-        return OpenMP(parallel, torch.get_num_threads()) if parallel else None
 
     def is_recording(self, arrays: Sequence[Tensor]) -> bool:
         return (
@@ -95,26 +70,40 @@ class TorchAdapter(Adapter):
             return op.value(arrays)
         return apply_op(op, *arrays)
 
-    def _checkpoint(
+    @cached_property
+    def memory(self) -> Memory:
+        return TorchMemory(self)
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        return _TorchCompiler(self)
+
+
+class _TorchCompiler(Compiler):
+    def mapped_size(self) -> int:
+        return max(_internals.vmap_size(), 1)
+
+    def checkpoint(
         self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        return checkpoint(function, *arrays) if self.is_recording(arrays) else function(*arrays)
+        is_recording = self.adapter.is_recording(arrays)
+        return checkpoint(function, *arrays) if is_recording else function(*arrays)
 
-    def _outside_graph(
+    def outside_graph(
         self,
         function: Callable[..., Sequence[Tensor]],
         arrays: Sequence[Tensor],
-        results: Sequence[tuple[tuple[int, ...], str]],
+        results: Sequence[ArraySpec],
     ) -> Sequence[Tensor]:
         if not _internals.is_compiling() or _needs_formula():
-            return function(*arrays)
+            return function(self.adapter, *arrays)
 
         def call(*tensors: Tensor) -> Sequence[Tensor]:
-            if self.is_recording(tensors):  # the node has no derivative or batching rule
-                return function(*tensors)
+            if self.adapter.is_recording(tensors):  # the node has no derivative or batching rule
+                return function(self.adapter, *tensors)
             return call_opaque(function, tensors, results)
 
-        return self._checkpoint(call, arrays)
+        return self.checkpoint(call, arrays)
 
 
 @cache
@@ -124,7 +113,10 @@ def _dtype_name(dtype: torch.dtype) -> str:
 
 
 def _needs_formula() -> bool:
-    """Whether a tool is at work that cannot keep a Function, and differentiates the formula."""
+    """Whether we are inside a tool that cannot keep an autograd.Function, such as torch.export.
+
+    It is given the portable formula, and differentiates that itself.
+    """
     return (
         (torch.compiler.is_exporting() and _internals.is_making_graph())
         or _internals.is_jit_tracing()

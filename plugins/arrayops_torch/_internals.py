@@ -97,6 +97,11 @@ def outer_tangents(saved: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         yield [forward_ad.unpack_dual(x, level=0).primal for x in saved]
 
 
+def current_stream(device: int) -> int:
+    """The handle of a GPU's current stream. The public function also builds a Stream object."""
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
 def extension_path() -> str:
     """The file of torch's native module, through which the libraries that it links are found."""
     return torch._C.__file__

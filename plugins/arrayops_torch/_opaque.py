@@ -7,6 +7,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from arrayops.plugin import adapter_for
+
 
 def call_opaque(
     function: Callable[..., Sequence[Tensor]],
@@ -25,7 +27,7 @@ def call_opaque(
 
 @torch.library.custom_op("arrayops::opaque", mutates_args=())
 def _opaque(function: str, tensors: list[Tensor], shapes: list[int], dtypes: str) -> list[Tensor]:
-    values = pickle.loads(bytes.fromhex(function))(*tensors)
+    values = pickle.loads(bytes.fromhex(function))(adapter_for(tensors[0]), *tensors)
     results = _empty_results(function, tensors, shapes, dtypes)  # with the strides it promised
     return [result.copy_(value) for result, value in zip(results, values, strict=True)]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._definition.public import OPS
+from arrayops._definition import OPS
 from arrayops._formula.rules import Partials
 from arrayops.conformance._reference.formats import BFLOAT16
 from arrayops.conformance._run.runner import run

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+from arrayops._definition import OPS
 from arrayops._definition.op import Bounds
-from arrayops._definition.public import OPS
 from arrayops.conformance import _reference
 from arrayops.conformance._cases import edges
 from arrayops.conformance._cases.case import Case, seeded

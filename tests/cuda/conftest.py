@@ -3,23 +3,21 @@ import pytest
 
 import arrayops as ao
 import arrayops_fused.cuda
-from arrayops._backends.registry import Backend
 
 
 @pytest.fixture
-def use_device(monkeypatch):
+def use_device(monkeypatch, forget_calls):
     """Makes `fused-cuda` run on an emulated device of the test's own, and returns that."""
 
     def use(device):
         engine = device.engine()
         monkeypatch.setattr(arrayops_fused.cuda, "_engine_on", lambda index: engine)
-        Backend.offer.cache_clear()
+        forget_calls()
         return device
 
     monkeypatch.setattr(emulation.standin_cupy.state, "flushes", False)
     with ao.use("fused-cuda"):
         yield use
-    Backend.offer.cache_clear()
 
 
 @pytest.fixture

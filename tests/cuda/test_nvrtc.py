@@ -8,9 +8,9 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
+from arrayops._definition import OPS
 from arrayops._definition.matmul import Matmul
 from arrayops._definition.pairwise import Pairwise
-from arrayops._definition.public import OPS
 from arrayops._definition.rowwise import Rowwise
 from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST
 from arrayops_fused.cuda import _nvrtc

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._definition.public import OPS
+from arrayops._definition import OPS
 from arrayops.conformance._cases.user_function import UserFunction
 
 ROOT = Path(__file__).parents[2]

@@ -40,12 +40,6 @@ class Declining:
         return None
 
 
-def forget_earlier_calls():
-    """The choice of backend is made afresh whenever one comes or goes."""
-    ao.register_backend(Declining(), name="declining")
-    ao.unregister_backend("declining")
-
-
 def everything_about(library, outcome):
     return [
         (type(x), x.dtype, x.shape, library.read(x).strides, library.read(x).tobytes())
@@ -54,11 +48,11 @@ def everything_about(library, outcome):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_repeat_gives_what_a_first_call_does(name, library, rng):
+def test_a_repeat_gives_what_a_first_call_does(name, library, rng, forget_calls):
     inputs = [[*map(library.array, each)] for each in rng.standard_normal((4, 2, 6, 5))]
     repeated = [CALLS[name](*each) for each in inputs]
     for each, got in zip(inputs, repeated, strict=True):
-        forget_earlier_calls()
+        forget_calls()
         assert everything_about(library, got) == everything_about(library, CALLS[name](*each))
 
 

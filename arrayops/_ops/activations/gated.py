@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayT, Data
-from arrayops._definition.elementwise import smooth
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import AnyArray, Array, ArrayT, Data
+from arrayops._definition import Bounds, elementwise, public
 from arrayops._definition.options import one_of
-from arrayops._definition.public import public
+from arrayops._formula import Math, Scaled, polynomial
 from arrayops._formula.coefficients import NORMAL_TAIL
-from arrayops._formula.primitives import Math, polynomial
-from arrayops._ops.guards import lift, lifted_exp, tail_factor
 from arrayops._runtime.dispatch import dispatch
 
 
@@ -29,36 +25,33 @@ class _Logistic:
     def __init__(self, a: float, b: float = 0.0) -> None:
         self._a, self._b = a, b
 
-    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """x clipped, g′, and e^-|g|: lifted, its tail factor, and whole."""
+    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Scaled]:
+        """x clipped, g′, and e^-|g|."""
         x = _clipped(xp, x, 1e3)
         g, rate = x, 1.0
         if self._b:
             g, rate = x * (self._a + self._b * (x * x)), self._a + (3 * self._b) * (x * x)
-        t = xp.minus_abs(g)
-        lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
-        return x, rate, lifted, tail, lifted * tail
+        return x, rate, xp.scaled_exp(xp.minus_abs(g))
 
     def value(self, xp: Math, x: Array) -> Array:
-        near, _, lifted, tail, e = self._parts(xp, x)
-        return xp.where(x > 0.0, x, near * lifted) / (1.0 + e) * xp.where(x > 0.0, 1.0, tail)
+        near, _, e = self._parts(xp, x)
+        return ((e * near).replaced(x > 0.0, x) / (1.0 + e.value)).value
 
     def slope(self, xp: Math, x: Array) -> Array:
-        x, rate, lifted, tail, e = self._parts(xp, x)
-        above = (1.0 + e) + x * rate * e
-        below = ((1.0 + x * rate) + e) * lifted
-        scale = xp.where(x > 0.0, 1.0, tail)
-        return xp.where(x > 0.0, above, below) / (1.0 + e * (2.0 + e)) * scale
+        x, rate, e = self._parts(xp, x)
+        above = (1.0 + e.value) + x * rate * e.value
+        below = e * ((1.0 + x * rate) + e.value)
+        return (below.replaced(x > 0.0, above) / (1.0 + e.value * (2.0 + e.value))).value
 
     def curvature(self, xp: Math, x: Array) -> Array:
-        x, rate, lifted, tail, e = self._parts(xp, x)
+        x, rate, e = self._parts(xp, x)
         bend = 2.0 * rate + (6 * self._b) * (x * x)
-        skew = xp.minus_abs(x) * rate * rate * ((1.0 - e) / (1.0 + e))
-        return (bend + skew) * lifted / (1.0 + e * (2.0 + e)) * tail
+        skew = xp.minus_abs(x) * rate * rate * ((1.0 - e.value) / (1.0 + e.value))
+        return (e * (bend + skew) / (1.0 + e.value * (2.0 + e.value))).value
 
 
 _SILU = _Logistic(1.0)
-SILU = smooth(
+SILU = elementwise(
     "silu",
     _SILU.value,
     _SILU.slope,
@@ -87,31 +80,30 @@ _DENSITY_AT_0 = 1 / math.sqrt(2 * math.pi)
 class _Normal:
     """x·Φ(x)."""
 
-    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
-        """a = |x|; Φ(-a)·e^(a²/2); and e^(-a²/2), lifted, with its tail factor."""
+    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Scaled]:
+        """a = |x|, the ratio Φ(-a) / e^(-a²/2), and e^(-a²/2)."""
         a = -xp.minus_abs(x)
         a = xp.where(a > 40.0, 40.0, a)
-        t = -0.5 * a * a
-        lifted = xp.gaussian(a, lift(xp, t))
+        e = xp.scaled_gaussian(a)
         ratio = polynomial((a - 4.0) / (a + 4.0), NORMAL_TAIL[xp.working_dtype])
-        return a, ratio / (a + 4.0), lifted, tail_factor(xp, t)
+        return a, ratio / (a + 4.0), e
 
     def value(self, xp: Math, x: Array) -> Array:
-        a, ratio, lifted, tail = self._parts(xp, x)
-        return xp.where(x > 0.0, x, 0.0) - a * ratio * lifted * tail
+        a, ratio, e = self._parts(xp, x)
+        return xp.where(x > 0.0, x, 0.0) - (e * (a * ratio)).value
 
     def slope(self, xp: Math, x: Array) -> Array:
-        a, ratio, lifted, tail = self._parts(xp, x)
-        below = (ratio - _DENSITY_AT_0 * a) * lifted * tail
+        a, ratio, e = self._parts(xp, x)
+        below = (e * (ratio - _DENSITY_AT_0 * a)).value
         return xp.where(x > 0.0, 1.0 - below, below)
 
     def curvature(self, xp: Math, x: Array) -> Array:
-        a, _, lifted, tail = self._parts(xp, x)
-        return (2.0 - a * a) * _DENSITY_AT_0 * lifted * tail
+        a, _, e = self._parts(xp, x)
+        return (e * ((2.0 - a * a) * _DENSITY_AT_0)).value
 
 
 _GELUS: dict[str, _Normal | _Logistic] = {"none": _Normal(), "tanh": _TANH_GELU}
-GELU = smooth(
+GELU = elementwise(
     "gelu",
     lambda xp, x, approximate: _GELUS[approximate].value(xp, x),
     lambda xp, x, approximate: _GELUS[approximate].slope(xp, x),
@@ -142,40 +134,37 @@ def gelu(
 # mish. With e = e^-|x|, its gate is n / d; each of these is a polynomial in e.
 
 
-def _mish_parts(xp: Math, x: Array) -> tuple[Array, Array, Array, Array]:
-    """x clipped; e, lifted and whole; and d."""
+def _mish_parts(xp: Math, x: Array) -> tuple[Array, Scaled, Array, Array]:
+    """x clipped, e in its scaled form and as an array, and d."""
     x = _clipped(xp, x, 1e3)
-    t = xp.minus_abs(x)
-    lifted = lifted_exp(xp, t)
-    e = lifted * tail_factor(xp, t)
-    return x, lifted, e, xp.where(x > 0.0, 1.0 + 2.0 * e * (1.0 + e), 2.0 + e * (2.0 + e))
+    scaled = xp.scaled_exp(xp.minus_abs(x))
+    e = scaled.value
+    return x, scaled, e, xp.where(x > 0.0, 1.0 + 2.0 * e * (1.0 + e), 2.0 + e * (2.0 + e))
 
 
 def _mish(xp: Math, x: Array) -> Array:
-    near, lifted, e, d = _mish_parts(xp, x)
-    # Whichever of the gate and its complement is the smaller has the smaller error.
+    near, scaled, e, d = _mish_parts(xp, x)
+    # Of the gate and 1 minus the gate, the smaller is known with the smaller error.
     above = x - near * (2.0 * e * e / d)
-    return xp.where(
-        x > 0.0, above, near * lifted * (1.0 - e * (1.0 + e) / d) * tail_factor(xp, near)
-    )
+    return xp.where(x > 0.0, above, (scaled * near * (1.0 - e * (1.0 + e) / d)).value)
 
 
 def _mish_slope(xp: Math, x: Array) -> Array:
-    x, lifted, e, d = _mish_parts(xp, x)
+    x, scaled, e, d = _mish_parts(xp, x)
     rise = 4.0 * x * (1.0 + e) / d
     above = 1.0 + (rise - 2.0) * (e * e / d)
-    return xp.where(x > 0.0, above, ((2.0 + e) + rise) / d * lifted * tail_factor(xp, x))
+    return xp.where(x > 0.0, above, (scaled * (((2.0 + e) + rise) / d)).value)
 
 
 def _mish_curvature(xp: Math, x: Array) -> Array:
     x, _, e, d = _mish_parts(xp, x)
-    t = xp.where(x > 0.0, -2.0 * x, x)
+    decay = xp.scaled_exp(xp.where(x > 0.0, -2.0 * x, x))
     # The logarithmic derivative of the gate's slope.
     rate = 1.0 + xp.where(x > 0.0, 1.0, e) * (1.0 / (1.0 + e) - 4.0 * (1.0 + e) / d)
-    return (2.0 + x * rate) * (4.0 * (1.0 + e) / (d * d)) * lifted_exp(xp, t) * tail_factor(xp, t)
+    return (decay * ((2.0 + x * rate) * (4.0 * (1.0 + e) / (d * d)))).value
 
 
-MISH = smooth(
+MISH = elementwise(
     "mish",
     _mish,
     _mish_slope,

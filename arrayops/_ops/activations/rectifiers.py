@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
-from arrayops._definition.elementwise import backward, smooth
-from arrayops._definition.op import Bounds, Op
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Op, backward, elementwise, public
 from arrayops._definition.options import finite, positive
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Math
-from arrayops._formula.rules import Partials
-from arrayops._ops.guards import lifted_exp, nan_or_zero, tail_factor, weighted
+from arrayops._formula import Math, Partials
+from arrayops._ops.guards import nan_or_zero, weighted
 from arrayops._runtime.dispatch import dispatch
 
 # selu
@@ -78,11 +74,10 @@ def _elu(xp: Math, x: Array, alpha: Array) -> Array:
 
 
 def _elu_derivative(xp: Math, x: Array, alpha: Array, above_zero: float = 1.0) -> Array:
-    t = _negative_part(xp, x)
-    return xp.where(x > 0.0, above_zero, alpha * lifted_exp(xp, t) * tail_factor(xp, t))
+    return xp.where(x > 0.0, above_zero, (xp.scaled_exp(_negative_part(xp, x)) * alpha).value)
 
 
-ELU = smooth(
+ELU = elementwise(
     "elu",
     _elu,
     _elu_derivative,
@@ -113,11 +108,10 @@ def _celu_slope(xp: Math, x: Array, alpha: Array) -> Array:
 
 
 def _celu_curvature(xp: Math, x: Array, alpha: Array) -> Array:
-    t = _negative_part(xp, x) / alpha
-    return xp.where(x > 0.0, 0.0, lifted_exp(xp, t) / alpha * tail_factor(xp, t))
+    return xp.where(x > 0.0, 0.0, (xp.scaled_exp(_negative_part(xp, x) / alpha) / alpha).value)
 
 
-CELU = smooth(
+CELU = elementwise(
     "celu",
     _celu,
     _celu_slope,

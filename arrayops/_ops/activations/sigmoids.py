@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayT, Data
-from arrayops._definition.elementwise import smooth
-from arrayops._definition.op import Bounds, Op
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Math
-from arrayops._formula.rules import Partials
+from arrayops._base.typing import AnyArray, Array, ArrayT, Data
+from arrayops._definition import Bounds, Op, elementwise, public
+from arrayops._formula import Math, Partials
 from arrayops._ops.guards import (
     is_below_normal,
-    lifted_exp,
     nan_unless,
-    tail_factor,
 )
 from arrayops._runtime.dispatch import dispatch
 
@@ -41,7 +35,7 @@ def _sigmoid_curvature(xp: Math, x: Array) -> Array:
     return _sigmoid_slope(xp, x) * xp.tanh(-0.5 * x)
 
 
-SIGMOID = smooth(
+SIGMOID = elementwise(
     "sigmoid",
     logistic,
     _sigmoid_slope,
@@ -109,7 +103,7 @@ def _logit_curvature(xp: Math, x: Array) -> Array:
     return (2.0 * x - 1.0) * slope * slope
 
 
-LOGIT = smooth(
+LOGIT = elementwise(
     "logit",
     _logit,
     _logit_slope,
@@ -136,13 +130,11 @@ def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 
 def _tanh_slope(xp: Math, x: Array) -> Array:
     # 1 - tanh² would be 0 wherever tanh rounds to 1.
-    t = xp.nonpositive(2.0 * xp.minus_abs(x))
-    lifted, tail = lifted_exp(xp, t), tail_factor(xp, t)
-    e = lifted * tail
-    return 4.0 * lifted / (1.0 + e * (2.0 + e)) * tail
+    e = xp.scaled_exp(2.0 * xp.minus_abs(x))
+    return (4.0 * e / (1.0 + e.value * (2.0 + e.value))).value
 
 
-TANH = smooth(
+TANH = elementwise(
     "tanh",
     lambda xp, x: xp.tanh(x),
     _tanh_slope,

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
-from arrayops._definition.elementwise import backward, smooth
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, backward, elementwise, public
 from arrayops._definition.options import positive
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Math
+from arrayops._formula import Math
 from arrayops._ops.activations.sigmoids import logistic
-from arrayops._ops.guards import is_below_normal, lifted_exp, nan_unless, tail_factor
+from arrayops._ops.guards import is_below_normal, nan_unless
 from arrayops._runtime.dispatch import dispatch
 
 
 def _softplus(xp: Math, x: Array, beta: Array) -> Array:
-    t = beta * xp.minus_abs(x)
-    bend = xp.log1p(lifted_exp(xp, t)) * (1.0 / beta) * tail_factor(xp, t)
-    return xp.where(x > 0.0, x, 0.0) + bend
+    # max(x, 0) + log(1 + e^-|βx|) / β, whose exponential cannot overflow.
+    e = xp.scaled_exp(beta * xp.minus_abs(x))
+    return xp.where(x > 0.0, x, 0.0) + (e.log1p() * (1.0 / beta)).value
 
 
 def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
@@ -25,17 +22,17 @@ def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
 
 
 def _softplus_curvature(xp: Math, x: Array, beta: Array) -> Array:
-    # With a large beta, this is a normal number long after sigmoid's slope is not.
+    # β·e / (1 + e)². With a large β, it is a normal number even where e is subnormal.
     t = beta * xp.minus_abs(x)
     e = xp.exp(t)
-    return beta * lifted_exp(xp, t) / (1.0 + e * (2.0 + e)) * tail_factor(xp, t)
+    return (xp.scaled_exp(t) * beta / (1.0 + e * (2.0 + e))).value
 
 
 def _softplus_third(xp: Math, x: Array, beta: Array) -> Array:
     return beta * _softplus_curvature(xp, x, beta) * xp.tanh(-0.5 * (beta * x))
 
 
-SOFTPLUS = smooth(
+SOFTPLUS = elementwise(
     "softplus",
     _softplus,
     _softplus_slope,
@@ -43,7 +40,7 @@ SOFTPLUS = smooth(
     Bounds(value=4, first=6, second=10, half=0.501),
     beta=positive,
 )
-_SLOPE = smooth("slope", _softplus_slope, _softplus_curvature, _softplus_third, beta=positive)
+_SLOPE = elementwise("slope", _softplus_slope, _softplus_curvature, _softplus_third, beta=positive)
 SOFTPLUS_BACKWARD = backward(
     SOFTPLUS,
     lambda xp, **operands: xp.apply(_SLOPE, **operands),
@@ -94,11 +91,11 @@ def _softplus_inverse_slope(xp: Math, x: Array, beta: Array) -> Array:
 
 
 def _softplus_inverse_curvature(xp: Math, x: Array, beta: Array) -> Array:
-    slope, t = _softplus_inverse_slope(xp, x, beta), beta * xp.minus_abs(x)
-    return -(beta * slope) * (slope * lifted_exp(xp, t)) * tail_factor(xp, t)
+    slope, e = _softplus_inverse_slope(xp, x, beta), xp.scaled_exp(beta * xp.minus_abs(x))
+    return (e * slope * -(beta * slope)).value
 
 
-SOFTPLUS_INVERSE = smooth(
+SOFTPLUS_INVERSE = elementwise(
     "softplus_inverse",
     _softplus_inverse,
     _softplus_inverse_slope,

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
-from arrayops._definition.elementwise import smooth
-from arrayops._definition.op import Bounds, Op
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Math
-from arrayops._formula.rules import Huge, Partials
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Op, elementwise, public
+from arrayops._formula import LargePartial, Math, Partials
 from arrayops._ops.activations.sigmoids import SIGMOID, TANH
 from arrayops._ops.guards import (
     is_below_normal,
@@ -40,7 +36,7 @@ def _log1mexp_slope(xp: Math, x: Array) -> Array:
     return -xp.exp(xp.minus_abs(x)) * _over_gap(xp, x)
 
 
-LOG1MEXP = smooth(
+LOG1MEXP = elementwise(
     "log1mexp",
     _log1mexp,
     _log1mexp_slope,
@@ -105,11 +101,14 @@ def _logsubexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
     return x2 - xp.where((x1 == -math.inf) & (x2 == -math.inf), 0.0, x1)
 
 
-def _logsubexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Huge]:
+def _logsubexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, LargePartial]:
     assert isinstance(LOG1MEXP.rule, Partials)
     slope, root = LOG1MEXP.rule.partials(xp, x=_logsubexp_gap(xp, x1, x2))["x"]
     # Where the root is not 1, the slope dwarfs 1.
-    return {"x1": Huge(xp.where(x1 == -math.inf, 0.0, 1.0) - slope, root), "x2": Huge(slope, root)}
+    return {
+        "x1": LargePartial(xp.where(x1 == -math.inf, 0.0, 1.0) - slope, root),
+        "x2": LargePartial(slope, root),
+    }
 
 
 LOGSUBEXP = Op(

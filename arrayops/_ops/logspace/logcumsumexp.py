@@ -10,14 +10,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayT, Data
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import Array, ArrayT, Data
+from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Formula, Math, added
-from arrayops._formula.rules import Products
+from arrayops._formula import Formula, Math, Products, added
 from arrayops._ops.guards import weighted
 from arrayops._ops.logspace.softmax import below_peak
 from arrayops._runtime.dispatch import dispatch
@@ -36,11 +32,11 @@ class _Levels(NamedTuple):
         return self.xp.exp(below_peak(self.xp, x, self.level))
 
     def running_sum(self, terms: Array) -> Array:
-        return self.decay * self.xp.sum_before(self.decay, terms, self.reverse) + terms
+        return self.decay * self.xp.sum_before(self.decay, terms, reverse=self.reverse) + terms
 
     def sum_after(self, terms: Array) -> Array:
         """The transpose of `running_sum`, less each entry's own term."""
-        return self.xp.sum_before(self.decay, self.decay * terms, not self.reverse)
+        return self.xp.sum_before(self.decay, self.decay * terms, reverse=not self.reverse)
 
     def divided(self, x: Array, by: Array) -> Array:
         """`by` is 0 before the first entry that is above -inf."""
@@ -48,7 +44,7 @@ class _Levels(NamedTuple):
 
 
 def _levels(xp: Math, x: Array, reverse: bool) -> _Levels:
-    earlier_peak = xp.max_before(xp.where(xp.isnan(x), -math.inf, x), reverse)
+    earlier_peak = xp.max_before(xp.where(xp.isnan(x), -math.inf, x), reverse=reverse)
     peak = xp.where(x > earlier_peak, x, earlier_peak)
     earlier_level, level = xp.round(earlier_peak + 0.5), xp.round(peak + 0.5)
     decay = xp.exp(below_peak(xp, earlier_level, level))
@@ -97,7 +93,7 @@ def _gradient(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
 def _news(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
     """v less its mean over the entries before, and those entries' share of the sum."""
     e, v = row.exp(x), _unless_absent(xp, v, x)
-    earlier, moment = (xp.sum_before(row.decay, each, row.reverse) for each in (e, e * v))
+    earlier, moment = (xp.sum_before(row.decay, each, reverse=row.reverse) for each in (e, e * v))
     share = row.divided(row.decay * earlier, row.decay * earlier + e)
     return v - row.divided(moment, earlier), share
 

@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayLike, ArrayT, Data
-from arrayops._definition.matmul import Matmul
-from arrayops._definition.op import Bounds
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Math
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Matmul, public
+from arrayops._formula import Math
 from arrayops._ops.guards import masked_partials
-from arrayops._ops.logspace.logsumexp import log_sum_exp, merge_log_sums
+from arrayops._ops.logspace.logsumexp import log_sum_exp, log_sum_reducer, peak_and_excess
 from arrayops._ops.logspace.softmax import SOFTMAX
 from arrayops._runtime.dispatch import dispatch
 
@@ -23,6 +20,10 @@ from arrayops._runtime.dispatch import dispatch
 def _log_products(xp: Math, a: Array, b: Array) -> Array:
     """a + b, in which a factor of 0 beats an infinite one."""
     return xp.where(xp.isinf(a) & (b == -a), -math.inf, a + b)
+
+
+def _init(xp: Math, a: Array, b: Array) -> tuple[Array, Array]:
+    return peak_and_excess(xp, _log_products(xp, a, b))
 
 
 def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
@@ -33,7 +34,7 @@ def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
 LOGMATMULEXP = Matmul(
     name="logmatmulexp",
     value=lambda xp, a, b: log_sum_exp(xp, _log_products(xp, a, b)),
-    merge=merge_log_sums,
+    reducer=log_sum_reducer(_init),
     rule=masked_partials(_partials),
     bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math
+from arrayops._formula import Math
 from arrayops._ops.guards import masked, masked_partials
 from arrayops._ops.logspace.softmax import SOFTMAX, below_peak, is_dropped, kept_count
 from arrayops._runtime.dispatch import dispatch

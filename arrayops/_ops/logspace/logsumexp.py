@@ -6,22 +6,18 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, overload
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math, added
-from arrayops._formula.rules import Products
+from arrayops._formula import Formula, Math, Products, Reducer, added
 from arrayops._ops.guards import masked, weighted
 from arrayops._ops.logspace.softmax import (
     SOFTMAX,
     below_peak,
     centred,
+    excess_over_one,
     is_dropped,
     less_share_of_sum,
-    log_sum_below_peak,
 )
 from arrayops._runtime.dispatch import dispatch
 
@@ -78,13 +74,34 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
     return _WeightedSum(peak, unit, leaders, rest, terms, t)
 
 
-def log_sum_exp(xp: Math, x: Array) -> Array:
+# Without weights, a sum of exponentials is e^peak · (1 + excess). That pair is the reducer's state.
+
+
+def peak_and_excess(xp: Math, x: Array) -> tuple[Array, Array]:
     peak = xp.row_max(x)
-    return peak + log_sum_below_peak(xp, below_peak(xp, x, peak))
+    t = below_peak(xp, x, peak)
+    return peak, excess_over_one(xp, t, xp.exp(t))
 
 
-def merge_log_sums(xp: Math, terms: Array) -> tuple[Array]:
-    return (log_sum_exp(xp, terms),)
+def _combine(xp: Math, peak: Array, excess: Array) -> tuple[Array, Array]:
+    overall, from_peaks = peak_and_excess(xp, peak)
+    return overall, from_peaks + xp.row_sum(xp.exp(below_peak(xp, peak, overall)) * excess)
+
+
+def _logarithm(xp: Math, peak: Array, excess: Array) -> Array:
+    return peak + xp.log1p(excess)
+
+
+def log_sum_exp(xp: Math, x: Array) -> Array:
+    return _logarithm(xp, *peak_and_excess(xp, x))
+
+
+def log_sum_reducer(init: Formula) -> Reducer:
+    return Reducer(("peak", "excess"), init, _combine, _logarithm)
+
+
+def _init(xp: Math, x: Array, where: Array | None, **unused: Any) -> tuple[Array, Array]:
+    return peak_and_excess(xp, masked(xp, x, where, -math.inf))
 
 
 def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_sign: bool) -> Any:
@@ -192,7 +209,7 @@ LOGSUMEXP = Rowwise(
     optional=("b", "where"),
     options={"keepdims": flag, "return_sign": flag},
     value=_logsumexp,
-    merge=merge_log_sums,
+    reducer=log_sum_reducer(_init),
     rule=Products(
         vjp=lambda xp, grad, **operands: _scaled_partials(xp, {"x": grad, "b": grad}, **operands),
         jvp=_logsumexp_jvp,

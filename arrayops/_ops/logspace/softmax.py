@@ -9,13 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Axis, Data
-from arrayops._definition.op import Bounds
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math, added
-from arrayops._formula.rules import Products
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition import Bounds, Rowwise, public
+from arrayops._formula import Math, Products, added
 from arrayops._ops.guards import masked, weighted
 from arrayops._runtime.dispatch import dispatch
 
@@ -49,7 +45,7 @@ def is_dropped(xp: Math, x: Array, where: Array | None) -> Array:
 
 
 def kept_count(xp: Math, where: Array | None) -> Array:
-    return xp.row_size if where is None else xp.row_sum(xp.spread(xp.where(where, 1.0, 0.0)))
+    return xp.row_size() if where is None else xp.row_sum(xp.spread(xp.where(where, 1.0, 0.0)))
 
 
 def centred(xp: Math, p: Array, v: Array) -> Array:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
-from arrayops._definition.op import Bounds, Op
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Formula, Math, added
-from arrayops._formula.rules import Products
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Op, public
+from arrayops._formula import Formula, Math, Products, added
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
 from arrayops._runtime.dispatch import dispatch
 

@@ -5,24 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
-from arrayops._definition.losses import IGNORED, OUT_OF_RANGE, ClassLoss, Loss
-from arrayops._definition.op import Bounds, Op
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition import Bounds, ClassLoss, Loss, Op, Rowwise, public
+from arrayops._definition.losses import IGNORED, OUT_OF_RANGE
 from arrayops._definition.options import between, one_of, optional_integer
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math, Numbers
-from arrayops._formula.rules import Partials
+from arrayops._formula import Math, Numbers, Partials, tail_factor, tail_shift
 from arrayops._ops.activations.sigmoids import LOG_SIGMOID, SIGMOID
 from arrayops._ops.guards import (
     any_unless_nan,
-    lifted,
-    lifted_exp,
     masked,
     masked_partials,
     nan_or_zero,
-    tail_factor,
     weighted,
 )
 from arrayops._ops.logspace.softmax import (
@@ -72,7 +65,7 @@ def _classes(
         floor = xp.where(target == OUT_OF_RANGE, math.nan, floor)
         keep = (target != IGNORED) if where is None else where & (target != IGNORED)
         floor = xp.where(keep, floor, 0.0)
-        share = xp.where(xp.position == target, trust + floor, floor)
+        share = xp.where(xp.position() == target, trust + floor, floor)
         counts = share != 0.0  # only the weights in use
     else:
         share = trust * target + masked(xp, floor, keep, 0.0)
@@ -104,7 +97,7 @@ def _cross_entropy_partials(
         partials["target"] = _times(xp, weight, trust * surprise)
         partials["weight"] = weighted(xp, share, surprise)
     if mean is not None:  # a label's weight is in the divisor too
-        is_label = (xp.position == operands["target"]) & ~xp.isinf(mean)
+        is_label = (xp.position() == operands["target"]) & ~xp.isinf(mean)
         partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
     return {name: (partial, is_off) for name, partial in partials.items()}
 
@@ -112,7 +105,7 @@ def _cross_entropy_partials(
 def _label_weight(xp: Math, target: Array, weight: Array | None, **unused: Any) -> tuple[Array]:
     if weight is None:
         return (xp.where(target == IGNORED, 0.0, 1.0),)
-    return (xp.row_sum(xp.where(xp.position == target, weight, 0.0)),)
+    return (xp.row_sum(xp.where(xp.position() == target, weight, 0.0)),)
 
 
 _ROW_LOSS: dict[str, Any] = {
@@ -187,7 +180,7 @@ def _binary(
     t = xp.minus_abs(logits)
     if weight is not None:
         no, yes = weighted(xp, no, weight), weighted(xp, yes, weight)
-    bend = (no + yes) * xp.log1p(lifted_exp(xp, t)) * tail_factor(xp, t)
+    bend = (xp.scaled_exp(t).log1p() * (no + yes)).value
     return bend - weighted(xp, xp.where(logits > 0.0, no, yes), t)
 
 
@@ -202,7 +195,7 @@ def _binary_partials(
 
     def pull(share: Array, t: Array) -> Array:
         # Rounding may double the very least curvatures, and a large weight would make that count.
-        near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, lifted(xp, t))
+        near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, t + tail_shift(xp, t))
         return _times(xp, weight, share * xp.apply(SIGMOID, x=near)) * tail_factor(xp, t)
 
     if_no, if_yes = -xp.apply(LOG_SIGMOID, x=-logits), -xp.apply(LOG_SIGMOID, x=logits)

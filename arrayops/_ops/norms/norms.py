@@ -6,22 +6,19 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import ArrayLike, ArrayT, Axis, Data
-from arrayops._definition.op import Bounds
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag, positive_or_zero
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math, added
-from arrayops._formula.rules import Huge, Partials, Products
+from arrayops._formula import LargePartial, Math, Partials, Products, Reducer, added
 from arrayops._ops.guards import nan_or_zero
 from arrayops._ops.norms.standardise import (
     STANDARDISED,
     Size,
-    huge_product,
-    scaled,
+    large_product,
+    scaled_row,
     standardised_product,
 )
+from arrayops._ops.pairwise.distances import guarded_sqrt
 from arrayops._runtime.dispatch import dispatch
 
 
@@ -32,22 +29,30 @@ def _unit(xp: Math, x: Array) -> Array:
 # vector_norm
 
 
-def _vector_norm(xp: Math, x: Array) -> Array:
-    row = scaled(xp, x, "length", None)
-    is_infinite = row.scale == 0.0
-    return row.size / xp.where(is_infinite, 1.0, row.scale) + xp.where(is_infinite, math.inf, 0.0)
+def _scaled_square(xp: Math, x: Array) -> tuple[Array, Array]:
+    """The reducer's state: a power of two, and the sum of the squares of x times that."""
+    row = scaled_row(xp, x, "length", None)
+    return row.scale, row.square
 
 
-def _merge_norms(xp: Math, terms: Array) -> tuple[Array]:
-    return (_vector_norm(xp, terms),)
+def _combine_squares(xp: Math, scale: Array, square: Array) -> tuple[Array, Array]:
+    least = -xp.row_max(-scale)  # the part with the largest entries has the smallest scale
+    ratio = xp.where(scale == least, 1.0, least / xp.where(scale == 0.0, 1.0, scale))
+    return least, xp.row_sum(square * ratio * ratio)
+
+
+def _length(xp: Math, scale: Array, square: Array) -> Array:
+    is_infinite = scale == 0.0
+    length = guarded_sqrt(xp, square) / xp.where(is_infinite, 1.0, scale)
+    return length + xp.where(is_infinite, math.inf, 0.0)
 
 
 VECTOR_NORM = Rowwise(
     name="vector_norm",
     reduces=True,
     options={"keepdims": flag},
-    value=_vector_norm,
-    merge=_merge_norms,
+    value=lambda xp, x: _length(xp, *_scaled_square(xp, x)),
+    reducer=Reducer(("scale", "square"), _scaled_square, _combine_squares, _length),
     rule=Partials(lambda xp, x: {"x": _unit(xp, x)}),
     bounds=Bounds(value=4, first=6, second=12, half=0.502),
 )
@@ -104,10 +109,10 @@ def _cosine(xp: Math, x1: Array, x2: Array) -> Array:
     return xp.where(cosine > 0.5, 1.0 - above, xp.where(cosine < -0.5, below - 1.0, cosine))
 
 
-def _cosine_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Huge]:
+def _cosine_partials(xp: Math, x1: Array, x2: Array) -> dict[str, LargePartial]:
     return {
-        "x1": huge_product(xp, _unit(xp, x2), xp.spread(x1), "length", None),
-        "x2": huge_product(xp, _unit(xp, x1), xp.spread(x2), "length", None),
+        "x1": large_product(xp, _unit(xp, x2), xp.spread(x1), "length", None),
+        "x2": large_product(xp, _unit(xp, x1), xp.spread(x2), "length", None),
     }
 
 

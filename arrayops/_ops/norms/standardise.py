@@ -6,11 +6,10 @@ The row is first scaled by a power of two. That is exact, and keeps its squares 
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from arrayops._base.dtypes import Array
+from arrayops._base.typing import Array
+from arrayops._definition import Rowwise
 from arrayops._definition.options import finite
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math
-from arrayops._formula.rules import Huge, Partials, Products
+from arrayops._formula import LargePartial, Math, Partials, Products
 from arrayops._ops.pairwise.distances import guarded_sqrt, over_length
 
 Size: TypeAlias = Literal["length", "rms", "deviation"]
@@ -38,10 +37,10 @@ def _scale(xp: Math, x: Array, eps: Array | None) -> Array:
 
 
 def _mean(xp: Math, x: Array, size: Size) -> Array:
-    return xp.row_sum(x) if size == "length" else xp.row_sum(x) / xp.row_size
+    return xp.row_sum(x) if size == "length" else xp.row_sum(x) / xp.row_size()
 
 
-class Scaled(NamedTuple):
+class ScaledRow(NamedTuple):
     scale: Array
     entries: Array
     """Less their mean, for a deviation."""
@@ -54,7 +53,7 @@ def _times(xp: Math, x: Array, scale: Array) -> Array:
     return xp.where(xp.isinf(x), xp.where(x > 0.0, 1.0, -1.0), x * scale)
 
 
-def scaled(xp: Math, x: Array, size: Size, eps: Array | None) -> Scaled:
+def scaled_row(xp: Math, x: Array, size: Size, eps: Array | None) -> ScaledRow:
     scale = _scale(xp, x, eps)
     z = _times(xp, x, scale)
     if size == "deviation":
@@ -68,11 +67,11 @@ def scaled(xp: Math, x: Array, size: Size, eps: Array | None) -> Scaled:
     else:
         square = _mean(xp, z * z, size)
     total = square if eps is None else square + eps * scale * scale
-    return Scaled(scale, z, square, guarded_sqrt(xp, total))
+    return ScaledRow(scale, z, square, guarded_sqrt(xp, total))
 
 
 def _standardised(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
-    row = scaled(xp, x, size, eps)
+    row = scaled_row(xp, x, size, eps)
     divisor = xp.where(row.size == 0.0, 1.0, row.size)
     # A unit vector along an axis must be exactly 1; centred entries have been rounded already.
     return row.entries * (1.0 / divisor) if size == "deviation" else row.entries / divisor
@@ -84,7 +83,7 @@ def _lift_root(xp: Math, scale: Array) -> Array:
 
 
 def _lifted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
-    row = scaled(xp, x, size, eps)
+    row = scaled_row(xp, x, size, eps)
     root = _lift_root(xp, row.scale)
     lift = root * root
     lifted = row.size * (lift / row.scale)
@@ -95,19 +94,19 @@ def _lifted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
 def _lifted_size_partials(xp: Math, x: Array, size: Size, eps: Array | None) -> dict[str, Array]:
     root = _lift_root(xp, _scale(xp, x, eps))
     slope = xp.apply(STANDARDISED, x=x, size=size, eps=eps) * (root * root)
-    return {"x": slope if size == "length" else slope / xp.row_size}
+    return {"x": slope if size == "length" else slope / xp.row_size()}
 
 
-def huge_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> Huge:
+def large_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> LargePartial:
     """The Jacobian of `STANDARDISED` times v. It is symmetric, so this serves both modes."""
     u, lifted = (xp.apply(step, x=x, size=size, eps=eps) for step in (STANDARDISED, _LIFTED_SIZE))
     along = u * _mean(xp, u * v, size)
     across = v - along if size != "deviation" else v - _mean(xp, v, size) - along
-    return Huge(across * over_length(xp, 1.0, lifted), _lift_root(xp, _scale(xp, x, eps)))
+    return LargePartial(across * over_length(xp, 1.0, lifted), _lift_root(xp, _scale(xp, x, eps)))
 
 
 def standardised_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> Array:
-    rest, root = huge_product(xp, v, x, size, eps)
+    rest, root = large_product(xp, v, x, size, eps)
     return rest * (root * root)
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayops._formula.primitives import Numbers
+from arrayops._formula import Numbers
 
 Floats = NDArray[np.float64]
 

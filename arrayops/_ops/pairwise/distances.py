@@ -5,15 +5,10 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from arrayops._base.dtypes import Array
-from arrayops._base.typing import AnyArray, ArrayLike, ArrayT, Data
-from arrayops._definition.op import Bounds, Op
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Op, Pairwise, Rowwise, public
 from arrayops._definition.options import count, flag, one_of
-from arrayops._definition.pairwise import Pairwise
-from arrayops._definition.public import public
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math
-from arrayops._formula.rules import Partials, Products
+from arrayops._formula import Math, Partials, Products
 from arrayops._runtime.dispatch import dispatch
 
 PAIR_OPTIONS = {"feature_ndims": count, "paired": flag}

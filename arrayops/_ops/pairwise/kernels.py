@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import WORKING_DTYPE, Arguments, Array
-from arrayops._base.typing import ArrayLike, ArrayT, Data
-from arrayops._definition.op import Bounds
+from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data
+from arrayops._definition import Bounds, Pairwise, Specs, public
 from arrayops._definition.options import number
-from arrayops._definition.pairwise import Pairwise
-from arrayops._definition.public import public
-from arrayops._formula.primitives import Engine, Math, Numbers
-from arrayops._formula.rules import Partials
+from arrayops._formula import Math, Numbers, Partials
 from arrayops._ops.guards import weighted
 from arrayops._ops.pairwise.bessel import coefficients
 from arrayops._ops.pairwise.distances import PAIR_OPTIONS
 from arrayops._ops.pairwise.profiles import CLOSED_FORMS, profile
 from arrayops._runtime.dispatch import dispatch
-from arrayops._site import Site
 
 # This many length scales apart, every kernel has underflowed, whatever its amplitude.
 _FAR = 1e5
@@ -99,12 +93,11 @@ class _Matern(Pairwise):
         is_closed = arguments.get("nu", 2.5) in CLOSED_FORMS
         return self.bounds if is_closed else ANY_ORDER_BOUNDS[working_dtype]
 
-    def site(self, engine: Engine, data: Sequence[Array], rest: Arguments) -> Site:
+    def formula_options(self, specs: Specs, options: Arguments) -> Arguments:
         """A ν that has no closed form becomes coefficients, so one kernel serves them all."""
-        if rest["nu"] not in CLOSED_FORMS:
-            dtype = WORKING_DTYPE[adapter_for(data[0]).dtype_name(data[0])]
-            rest = rest | {"nu": coefficients(rest["nu"], dtype)}
-        return super().site(engine, data, rest)
+        given, nu = super().formula_options(specs, options), options["nu"]
+        working_dtype = WORKING_DTYPE[specs["x"].dtype]
+        return given if nu in CLOSED_FORMS else given | {"nu": coefficients(nu, working_dtype)}
 
 
 _KERNEL: dict[str, Any] = {

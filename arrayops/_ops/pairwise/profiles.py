@@ -7,12 +7,9 @@ equal points would be NaN, and a guard on the root would make the second derivat
 import math
 from typing import NamedTuple, Protocol
 
-from arrayops._base.dtypes import Array
-from arrayops._definition.op import Op
-from arrayops._definition.rowwise import Rowwise
-from arrayops._formula.primitives import Math, Numbers, polynomial
-from arrayops._formula.rules import Partials, Products
-from arrayops._ops.guards import lifted_exp, tail_factor
+from arrayops._base.typing import Array
+from arrayops._definition import Op, Rowwise
+from arrayops._formula import Math, Numbers, Partials, Products, polynomial, tail_factor, tail_shift
 from arrayops._ops.pairwise.bessel import Constants, unpacked
 from arrayops._ops.pairwise.distances import DIRECTION, guarded_sqrt, guarded_sqrt_slope
 
@@ -30,6 +27,11 @@ class Profile(Protocol):
         """In the offset, as a factor for the pair and one for each feature."""
 
 
+def _significand(xp: Math, t: Array) -> Array:
+    """e^t without its `tail_factor`, which is multiplied in after the amplitude."""
+    return xp.exp(xp.nonpositive(t + tail_shift(xp, t)))
+
+
 def profile(nu: float | Numbers) -> Profile:
     return _Closed(nu) if isinstance(nu, float) else _AnyOrder(nu)
 
@@ -45,10 +47,10 @@ def _correlation(xp: Math, x: Array, nu: float) -> Array:
     """At x = z², or e^-x for ν = inf."""
     t = _exponent(xp, x, nu)
     if nu == 1.5:
-        return (1.0 - t) * lifted_exp(xp, t)
+        return (1.0 - t) * _significand(xp, t)
     if nu == 2.5:
-        return (1.0 + (x * (1 / 3) - t)) * lifted_exp(xp, t)
-    return lifted_exp(xp, t)
+        return (1.0 + (x * (1 / 3) - t)) * _significand(xp, t)
+    return _significand(xp, t)
 
 
 def _correlation_slope(xp: Math, x: Array, nu: float) -> Array:
@@ -116,7 +118,7 @@ def _derivative(xp: Math, s: Array, nu: Numbers, order: int) -> Array:
     factor = polynomial(2.0 * constants.rho_at_edge / rho - 1.0, r)
     for _ in range(order):
         factor = factor * (2.0 / (1.0 + rho))
-    far = (factor * s if order == 2 else factor) * lifted_exp(xp, exponent)
+    far = (factor * s if order == 2 else factor) * _significand(xp, exponent)
     return xp.where(is_zero, at_zero, xp.where(is_near, near, far))
 
 

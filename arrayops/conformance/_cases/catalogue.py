@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import arrayops as ao
-from arrayops._definition.public import OP_OF_FUNCTION
+from arrayops._definition import OP_OF_FUNCTION
 from arrayops.conformance._cases.binary import Binary
 from arrayops.conformance._cases.elementwise import Backward, Elementwise
 from arrayops.conformance._cases.family import Family

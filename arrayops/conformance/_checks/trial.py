@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayops as ao
-from arrayops._definition.public import OPS
+from arrayops._definition import OPS
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OpUnderTest
 from arrayops.conformance._cases.edges.edge import Edge

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from arrayops._definition import OPS
 from arrayops._definition.losses import Loss
 from arrayops._definition.op import Op
-from arrayops._definition.public import OPS
 from arrayops._definition.rowwise import Rowwise
 from arrayops.conformance._cases.edges.edge import Edge
 from arrayops.conformance._checks.trial import Failure, Trial

@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayops._backends.capabilities import undeclared
 from arrayops._backends.registry import HOOK_FAILED, NOT_OFFERED
-from arrayops._runtime.bound_op import Verdict, watching
+from arrayops._runtime.choice import BackendDecision, logging_decisions
 from arrayops.conformance._cases.user_function import Unsupported
 from arrayops.conformance._checks.trial import Error, Failure, Trial
 from arrayops.conformance._run.reproducer import lines_to_paste
@@ -76,7 +76,7 @@ def run(task: Task) -> Result:
         is_strict = task.function is None or task.check == "edges"
         trial = Trial(task.library, task.op_under_test, case, task.full, is_strict)
         try:
-            with task.target.preferred(), task.library.set_up_for(case), watching() as log:
+            with task.target.preferred(), task.library.set_up_for(case), logging_decisions() as log:
                 failure = _failure_of(task, trial)
             # A failure counts whoever answered: a backend may do harm and then decline.
             failure = failure or _failure_to_answer(task, log)
@@ -103,7 +103,7 @@ def _refusal(task: Task) -> str | None:
     return None
 
 
-def _failure_to_answer(task: Task, log: list[Verdict]) -> str | None:
+def _failure_to_answer(task: Task, log: list[BackendDecision]) -> str | None:
     """A hook that broke. Raises `Unsupported` if others did what the check is about."""
     name = task.target.implementation
     refusals = [each for each in log if each.backend == name and each.refusal is not None]

@@ -1,28 +1,21 @@
 """The `fused-cpu` backend: vectorised, threaded Numba kernels. Numba loads at the first call."""
 
 import sys
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from arrayops import Decline, hookimpl
-from arrayops._definition.op import implement
-from arrayops._formula.primitives import Engine
-from arrayops.plugin import Capabilities, Request
+from arrayops.plugin import Capabilities, Engine, Request
 
 priority = -50
 
 
 @hookimpl
-def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
+def arrayops_implementation(request: Request) -> Engine | Decline:
     if request.device != "cpu":
         return Decline(f"it runs on the device cpu, not on {request.device}")
-    engine = _engine()
-    return engine if isinstance(engine, Decline) else implement(request, engine)
+    return _engine()
 
 
 def _engine() -> Engine | Decline:
-    from arrayops_fused._engine import run
     from arrayops_fused.cpu._forks import holding_off_forks
 
     with holding_off_forks:
@@ -30,10 +23,10 @@ def _engine() -> Engine | Decline:
             import numba
         except ImportError as error:
             return Decline(f"it needs Numba, from the extra `fast` ({error})")
-        from arrayops_fused.cpu._launch import TARGET
+        from arrayops_fused.cpu._launch import ENGINE
     if numba.config.DISABLE_JIT:
         return Decline("NUMBA_DISABLE_JIT is set")
-    return partial(run, TARGET)
+    return ENGINE
 
 
 def _describe() -> str | Decline:

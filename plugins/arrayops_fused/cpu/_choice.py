@@ -1,73 +1,102 @@
-"""Chooses a sweep's loops, its kernel, and its cut into tasks."""
+"""Chooses a loop nest's kernel on the CPU, and cuts its work into tasks for the threads."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache
 from typing import NamedTuple
 
-from arrayops_fused._loops import Extent, extents, is_better_along, take_lanes
-from arrayops_fused._plan import ITEM_SIZE, MOST_ACROSS, Sweep
+from arrayops.plugin import ITEM_SIZE, Graph
+from arrayops_fused._loops import Loop, is_better_along, loops_of, once, take_lanes
+from arrayops_fused._lowering import has_scans
+from arrayops_fused._nests import MOST_ACROSS, LoopNest
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cpu._compile import HAS_WIDE_REGISTERS
 from arrayops_fused.cpu._kernel import Kernel, Sizes
 from arrayops_fused.cpu._vectors import ROW_VECTOR_BYTES, Spacing
 
 _SHORT_ROW, _VAST_ROW, _FEW_ROWS = 32, 2**15, 64
-# A row that no core's own cache can hold is cut into segments, by its length alone.
+# A row too long for one core's cache is cut into segments. The cuts depend only on its length, so
+# its sums have the same order on any number of threads.
 _LONGEST_WHOLE_ROW, _SHORTEST_SEGMENT, _MOST_SEGMENTS = 2**19, 2**16, 256
 _TASK = 2**13  # elements
 _FEWEST_SHARING, _MOST_SHARING, _ENOUGH_TASKS = 16, 128, 64
-_WORTH_KEEPING = 7  # primitives that cost as much as storing a value and loading it again
+_WORTH_KEEPING = 7  # this many primitives cost as much as storing a value and loading it again
 
 
 class Loops(NamedTuple):
-    row: Extent
-    lanes: Extent
-    stack: Extent
-    """Steps from one row, or vector of rows, to the next."""
-    outer: Sequence[Extent]
+    row: Loop
+    lanes: Loop
+    """The loop that is vectorised. It may be `row` itself."""
+    stack: Loop
+    """Steps from one row, or one vector of rows, to the next."""
+    outer: Sequence[Loop]
 
 
-def choose_loops(sweep: Sweep, dtypes: Sequence[str]) -> Loops:
-    row, lanes, outer = extents(sweep)
-    # Pairs keep to the lanes that their operands were staged for.
-    may_go_along = row.size > _SHORT_ROW and (lanes is None or not sweep.is_pairwise)
+def choose_loops(nest: LoopNest, dtypes: Sequence[str]) -> Loops:
+    row, lanes, outer = loops_of(nest)
+    # Pairs keep the lanes that their points were laid out for.
+    may_go_along = row.size > _SHORT_ROW and (lanes is None or not nest.is_pairwise)
     others = outer if lanes is None else [lanes, *outer]
-    if sweep.has_scans or (may_go_along and is_better_along(row, others, dtypes)):
+    if has_scans(nest.graph) or (may_go_along and is_better_along(row, others, dtypes)):
         lanes, outer = row, others
     elif lanes is None:
         lanes = take_lanes(outer, len(dtypes))
-    return Loops(row, lanes, outer[0] if outer else Extent(1, (0,) * len(dtypes)), outer[1:])
+    return Loops(row, lanes, outer[0] if outer else once(len(dtypes)), outer[1:])
 
 
-def choose_kernel(sweep: Sweep, dtypes: tuple[str, ...], loops: Loops) -> Kernel:
+def choose_kernel(nest: LoopNest, dtypes: tuple[str, ...], loops: Loops) -> Kernel:
     row, lanes, stack, _ = loops
-    nodes, outputs = sweep.trace.nodes, sweep.output_nodes
     is_along, has_long_rows = lanes is row, row.size > _SHORT_ROW
-    spacings = tuple(map(partial(_spacing, lanes.size), lanes.strides, dtypes))
+    is_segmented = row.size > _LONGEST_WHOLE_ROW and not has_scans(nest.graph)
+    # Along a few very long rows, scratch memory would be as large as the input.
+    is_vast = row.size > _VAST_ROW and math.prod(nest.shape) < _FEW_ROWS * row.size
+    folds_lanes = nest.fold is not None and nest.fold == nest.lane
+    may_share = nest.is_pairwise and has_long_rows and not folds_lanes
+    return _kernel(
+        nest.graph,
+        nest.outputs,
+        dtypes,
+        tuple([_spacing(lanes.size, *each) for each in zip(lanes.strides, dtypes, strict=True)]),
+        is_along,
+        has_long_rows,
+        is_segmented,
+        nest.folded,
+        folds_lanes and not is_along,
+        not (is_vast or is_segmented) if is_along else row.size <= MOST_ACROSS,
+        tuple([i for i, stride in enumerate(stack.strides) if not stride]) if may_share else (),
+    )
 
-    # Along a few vast rows, scratch memory would be as large as the input.
-    is_vast = row.size > _VAST_ROW and math.prod(sweep.shape) < _FEW_ROWS * row.size
-    is_segmented = row.size > _LONGEST_WHOLE_ROW and not sweep.has_scans
-    may_keep = not (is_vast or is_segmented) if is_along else row.size <= MOST_ACROSS
+
+@lru_cache(maxsize=2048)
+def _kernel(
+    graph: Graph,
+    outputs: tuple[int, ...],
+    dtypes: tuple[str, ...],
+    spacings: tuple[Spacing, ...],
+    is_along: bool,
+    has_long_rows: bool,
+    is_segmented: bool,
+    folded: tuple[int, ...],
+    folds_lanes: bool,
+    may_keep: bool,
+    shareable: tuple[int, ...],
+) -> Kernel:
+    """`may_keep` allows scratch memory. The `shareable` arrays are the same along the stack."""
     slow = {"scattered", "contiguous"} if has_long_rows and not is_along else {"scattered"}
-    slow_loads = {
-        index: int(node.detail)
-        for index, node in enumerate(nodes)
+    slow_loads = [
+        index
+        for index, node in enumerate(graph.nodes)
         if may_keep and (node.op, node.kind, node.in_row) == ("load", "float", True)
-        if spacings[int(node.detail)] in slow
-    }
-    shared = [index for index, operand in slow_loads.items() if stack.strides[operand] == 0]
-    shares_packed = bool(shared) and sweep.is_pairwise and has_long_rows
-    shares_packed &= not sweep.folds or sweep.fold != sweep.lane
-    packed = tuple(shared if shares_packed else slow_loads)
-
-    # A formula is one long chain, and four registers side by side hide its latency.
+        if spacings[node.detail] in slow
+    ]
+    shared = [index for index in slow_loads if graph.nodes[index].detail in shareable]
+    packed = tuple(shared or slow_loads)
+    # A formula is one long chain of dependent steps. Four registers side by side hide its latency.
     is_wide = HAS_WIDE_REGISTERS and not is_along
     return Kernel(
-        dtype=sweep.trace.dtype,
-        nodes=nodes,
-        passes=schedule(nodes, outputs, _WORTH_KEEPING if may_keep else None, packed),
+        dtype=graph.dtype,
+        nodes=graph.nodes,
+        passes=schedule(graph, outputs, _WORTH_KEEPING if may_keep else None, packed),
         outputs=outputs,
         dtypes=dtypes,
         spacings=spacings,
@@ -75,10 +104,10 @@ def choose_kernel(sweep: Sweep, dtypes: tuple[str, ...], loops: Loops) -> Kernel
         is_along=is_along,
         has_long_rows=has_long_rows,
         is_segmented=is_segmented,
-        folded=sweep.folded,
-        folds_lanes=sweep.folds and sweep.fold == sweep.lane and not is_along,
+        folded=folded,
+        folds_lanes=folds_lanes,
         packed=packed,
-        shares_packed=shares_packed,
+        shares_packed=bool(shared),
     )
 
 

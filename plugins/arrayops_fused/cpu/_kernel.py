@@ -1,14 +1,17 @@
 """What a kernel's code depends on, and the words that it is given when it runs."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
-from arrayops._formula.graph import Node
+from arrayops.plugin import Node
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._vectors import Spacing
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True)
+class Kernel:
     """Everything that a kernel's code depends on."""
 
     dtype: str
@@ -33,14 +36,18 @@ class Kernel(NamedTuple):
     shares_packed: bool
     """Whether those are the same throughout a block, and so are copied once for it."""
 
+    def __hash__(self) -> int:
+        # Hashing every node and pass would take longer than a small call.
+        return hash((len(self.nodes), self.outputs, self.dtypes, self.spacings, self.is_along))
+
     def array_of(self, output: int) -> int:
         return len(self.dtypes) - len(self.outputs) + output
 
-    @property
+    @cached_property
     def reductions(self) -> list[int]:
         return [node for each in self.passes for node in each.reductions]
 
-    @property
+    @cached_property
     def slots(self) -> dict[int, int]:
         """The scratch row of each value that is kept. One that is read no more gives up its row."""
         slots = dict(zip(self.packed, count()))
@@ -53,13 +60,13 @@ class Kernel(NamedTuple):
             slots.update(zip(each.kept, (i for i in count() if i not in taken), strict=False))
         return slots
 
-    @property
+    @cached_property
     def slot_count(self) -> int:
         """The last ones hold a sum and its error for each folded output."""
         return len(set(self.slots.values())) + 2 * len(self.folded)
 
 
-class Turn(NamedTuple):
+class LaunchState(NamedTuple):
     """The words that follow the arrays' addresses, and change from launch to launch."""
 
     threads: Any

@@ -1,77 +1,75 @@
-"""The CPU as a target: compiles a sweep's kernel, and runs it on its memory and threads."""
+"""The engine for the CPU: compiles a loop nest's kernel, and runs it on some threads."""
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayops._backends.adapter import Adapter
-from arrayops._backends.hooks import Decline
-from arrayops._base.dtypes import Array
-from arrayops_fused._engine import Launch, Target
-from arrayops_fused._plan import Sweep
+from arrayops import Decline
+from arrayops.plugin import Threads
+from arrayops_fused._engine import FusedEngine, Launch
+from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused.cpu._choice import choose_kernel, choose_loops, cut
 from arrayops_fused.cpu._compile import CONVERTS_FLOAT16, compiled
 from arrayops_fused.cpu._threads import default_thread_count, run_together
 from arrayops_numpy import address
 
-_WORTH_A_THREAD = 2**16  # elements that repay waking one
+_WORTH_A_THREAD = 2**16  # elements; with fewer, waking a thread takes longer than the work
 _MOST_FOLD_SCRATCH = 2**23  # bytes for each thread
-_ALIGNMENT = 256  # the widest vector's
+_ALIGNMENT = 256  # bytes, which is the size of the widest vector
 
 
-def _prepare(sweep: Sweep) -> Launch | Decline:
-    dtypes = tuple(view.dtype for view in sweep.views)
-    if "float16" in dtypes and not CONVERTS_FLOAT16:
-        return Decline("this CPU has no float16 conversions")
+class CpuEngine(FusedEngine):
+    folding = Folding(is_selective=True)
 
-    loops = choose_loops(sweep, dtypes)
-    kernel = choose_kernel(sweep, dtypes, loops)
-    sizes = cut(kernel, loops, sweep.pieces)
-    scratch_bytes = kernel.slot_count * sizes.slot_bytes
-    is_vast = kernel.is_segmented or scratch_bytes > _MOST_FOLD_SCRATCH
-    if kernel.folded and not kernel.is_along and is_vast:
-        return Decline("its rows are too long for its running sums")
+    def prepare(self, nest: LoopNest) -> Launch | Decline:
+        dtypes = tuple([layout.dtype for layout in nest.layouts])
+        if "float16" in dtypes and not CONVERTS_FLOAT16:
+            return Decline("this CPU has no float16 conversions")
 
-    layout = array("q", [*sizes, *loops.row.strides, *loops.lanes.strides, *loops.stack.strides])
-    for extent in loops.outer:
-        layout.extend([extent.size, *extent.strides])
-    most_threads = max(min(sizes.tasks, math.prod(sweep.shape) // _WORTH_A_THREAD), 1)
-    stages, total_bytes = 1, 0
-    if kernel.is_segmented and kernel.reductions:
-        stages = len(kernel.passes)
-        total_bytes = sizes.tasks * sizes.block * len(kernel.reductions) * kernel.vector_bytes
-    function = compiled(kernel)
-    return _Launch(function, layout, most_threads, scratch_bytes, total_bytes, stages).run
+        loops = choose_loops(nest, dtypes)
+        kernel = choose_kernel(nest, dtypes, loops)
+        sizes = cut(kernel, loops, nest.pieces)
+        scratch_bytes = kernel.slot_count * sizes.slot_bytes
+        is_vast = kernel.is_segmented or scratch_bytes > _MOST_FOLD_SCRATCH
+        if kernel.folded and not kernel.is_along and is_vast:
+            return Decline("its rows are too long for its running sums")
+
+        words = array("q", [*sizes, *loops.row.strides, *loops.lanes.strides, *loops.stack.strides])
+        for loop in loops.outer:
+            words.extend([loop.size, *loop.strides])
+        most_threads = max(min(sizes.tasks, math.prod(nest.shape) // _WORTH_A_THREAD), 1)
+        stages, total_bytes = 1, 0
+        if kernel.is_segmented and kernel.reductions:
+            stages = len(kernel.passes)
+            total_bytes = sizes.tasks * sizes.block * len(kernel.reductions) * kernel.vector_bytes
+        return _Launch(compiled(kernel), words, most_threads, scratch_bytes, total_bytes, stages)
 
 
 class _Launch(NamedTuple):
     function: Any
     layout: "array[int]"
+    """The sizes and strides, as `Sizes` describes them."""
     most_threads: int
     scratch_bytes: int
-    """For each thread."""
+    """For each thread. The number of threads is known only when the kernel runs."""
     total_bytes: int
+    """For the sums and maxima of the segments of long rows."""
     stages: int
+    workspace_bytes: int = 0
 
-    def run(
-        self,
-        adapter: Adapter,
-        arrays: Sequence[Array],
-        addresses: Iterable[int],
-        numbers: Sequence[float],
-    ) -> None:
-        function, layout, threads, scratch_bytes, total_bytes, stages = self
+    def run(self, addresses: list[int], numbers: Sequence[float], library: Threads) -> None:
+        function, layout, threads, scratch_bytes, total_bytes, stages, _ = self
         openmp, totals = None, 0
         if threads > 1:
-            threads = min(threads, adapter.thread_count() or default_thread_count())
-            openmp = adapter._openmp()
+            threads = min(threads, library.thread_count() or default_thread_count())
+            openmp = library.openmp()
         if scratch_bytes or total_bytes:
             memory = np.empty(_ALIGNMENT + total_bytes + threads * scratch_bytes, np.uint8)
             totals = (address(memory) + _ALIGNMENT - 1) & -_ALIGNMENT
-        words = array("Q", [*addresses, threads, totals, 0, 0])  # the last four are a `Turn`
+        words = array("Q", [*addresses, threads, totals, 0, 0])  # the last four are a `LaunchState`
         floats = array("d", numbers)
         places = layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0]
         call = function.address, *places, totals + total_bytes, scratch_bytes
@@ -81,4 +79,4 @@ class _Launch(NamedTuple):
             run_together(threads, openmp, *call)
 
 
-TARGET = Target(_prepare, folds_some=True)
+ENGINE = CpuEngine()

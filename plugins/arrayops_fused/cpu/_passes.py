@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from arrayops._formula.graph import Node
+from arrayops.plugin import Node
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._places import Places
@@ -34,7 +34,7 @@ class Passes:
             self._compute(self.kernel.packed, values, entry, count)
             self._keep(values, entry)
             for node in self.kernel.packed:
-                self._fetch_later_entry(int(self.kernel.nodes[node].detail), entry)
+                self._fetch_later_entry(self.kernel.nodes[node].detail, entry)
 
         if self.kernel.packed:
             self.for_each_entry(I64(0), self.row_size, 1, copy)
@@ -49,7 +49,7 @@ class Passes:
             for reverse in sorted({bool(kernel.nodes[index].detail) for index in each.scans}):
                 self._scan(each, known, reverse)
             if each.reductions and kernel.is_segmented:
-                with b.if_then(b.icmp_signed("==", self.places.turn.stage, I64(stage))):
+                with b.if_then(b.icmp_signed("==", self.places.state.stage, I64(stage))):
                     for node, total in self._reduce(each, known).items():
                         b.store(total, self.places.total(node, self.places.segment))
                     b.branch(end)
@@ -85,7 +85,7 @@ class Passes:
 
     def fold(self, output: int, entry: Value) -> Total:
         slot = self.kernel.slot_count - 2 * (1 + self.kernel.folded.index(output))
-        return Total(self.vectors, "sum", *(self.places.slot(slot + i, entry) for i in (0, 1)))
+        return Total(self.vectors, "row_sum", *(self.places.slot(slot + i, entry) for i in (0, 1)))
 
     def _run_entry(
         self, each: Pass, known: dict[int, Value], entry: Value, count: Value | None
@@ -109,11 +109,11 @@ class Passes:
         for index in indices:
             node = self.kernel.nodes[index]
             if node.op == "load":
-                array = int(node.detail)
+                array = node.detail
                 place = self.places.of(array, entry)
                 values[index] = self.vectors.load(self.kernel.dtypes[array], place, count)
             elif node.op == "number":
-                values[index] = self.numbers[int(node.detail)]
+                values[index] = self.numbers[node.detail]
             elif node.op == "position":
                 values[index] = self.vectors.count_from(entry, int(self.kernel.is_along))
             elif node.op == "row_size":
@@ -154,7 +154,7 @@ class Passes:
     def _fetch_later_rows(self) -> None:
         """Across rows, for the arrays that have one number a row."""
         kernel, places, nodes = self.kernel, self.places, self.kernel.nodes
-        arrays = [int(node.detail) for node in nodes if node.op == "load" and not node.in_row]
+        arrays = [node.detail for node in nodes if node.op == "load" and not node.in_row]
         arrays += [
             kernel.array_of(output)
             for output, node in enumerate(kernel.outputs)

@@ -6,8 +6,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from arrayops_fused._plan import ITEM_SIZE
-from arrayops_fused.cpu._kernel import Kernel, Sizes, Turn
+from arrayops.plugin import ITEM_SIZE
+from arrayops_fused.cpu._kernel import Kernel, LaunchState, Sizes
 from arrayops_fused.cpu._vectors import I64, Place, Value, Vectors, loop
 
 
@@ -30,9 +30,9 @@ class Places:
         ]
         self.row_strides = self.lane_strides if kernel.is_along else row
         self._outer_layout, self._scratch = self.offset(layout, I64(len(words)), 8), scratch
-        words = self.words(addresses, count + len(Turn._fields) - 1)
+        words = self.words(addresses, count + len(LaunchState._fields) - 1)
         claimed = self.offset(addresses, I64(len(words)), 8)
-        self.origins, self.turn = words[:count], Turn._make([*words[count:], claimed])
+        self.origins, self.state = words[:count], LaunchState._make([*words[count:], claimed])
 
         self.bases: Sequence[Value] = ()
         """Each array's address at the start of the row in hand."""
@@ -71,7 +71,7 @@ class Places:
         reductions = self._kernel.reductions
         index = self.offset(I64(reductions.index(node)), self.row_index, len(reductions))
         index = self.offset(segment, index, self.sizes.segments)
-        return self._pointer(self.offset(self.turn.totals, index, self._kernel.vector_bytes))
+        return self._pointer(self.offset(self.state.totals, index, self._kernel.vector_bytes))
 
     def _pointer(self, address: Value) -> Value:
         return self._builder.inttoptr(address, self._vectors.floats.as_pointer())

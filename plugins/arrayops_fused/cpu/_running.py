@@ -22,7 +22,7 @@ class Total:
     """A running sum or maximum, in the vector that `high` points to."""
 
     def __init__(self, vectors: Vectors, op: str, high: Value, low: Value | None = None) -> None:
-        self._vectors, self._builder, self._is_sum = vectors, vectors.builder, op != "max"
+        self._vectors, self._builder, self._is_sum = vectors, vectors.builder, op != "row_max"
         self._high, self._low = high, low if self._is_sum else None
         self.identity = vectors.constant(0.0 if self._is_sum else -math.inf)
 

@@ -33,8 +33,8 @@ class _Tasks:
 
         Long claims keep threads off one another's pages, and short ones let them end together.
         """
-        b, tasks, threads = self.builder, self.sizes.tasks, self.places.turn.threads
-        claimed = b.inttoptr(self.places.turn.claimed, I64.as_pointer())
+        b, tasks, threads = self.builder, self.sizes.tasks, self.places.state.threads
+        claimed = b.inttoptr(self.places.state.claimed, I64.as_pointer())
         claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
         b.branch(claim)
         b.position_at_end(claim)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from arrayops._backends.adapter import OpenMP
+from arrayops.plugin import OpenMP
 from arrayops_fused.cpu import _team
 from arrayops_fused.cpu._compile import c_function, without_gil
 from arrayops_fused.cpu._forks import holding_off_forks

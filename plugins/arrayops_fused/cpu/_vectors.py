@@ -12,8 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from llvmlite import ir
 from numba.core import cgutils
 
-from arrayops._formula.graph import Node
-from arrayops_fused._plan import ITEM_SIZE
+from arrayops.plugin import ITEM_SIZE, Node
 
 Value: TypeAlias = Any
 """An LLVM value."""
@@ -243,6 +242,8 @@ class Vectors:
 
     def _narrow(self, dtype: str, vector: Value) -> Value:
         builder, shorts = self.builder, self._vector_of(I16)
+        if dtype == "bool":
+            return builder.zext(vector, self._vector_of(I8))
         if dtype == "float16":
             return builder.bitcast(builder.fptrunc(vector, self._vector_of(ir.HalfType())), shorts)
         if dtype == "bfloat16":

@@ -1,36 +1,30 @@
 """The `fused-cuda` backend: CUDA C++ compiled by NVRTC, which loads at the first call on a GPU."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 from arrayops import Decline, hookimpl
-from arrayops._definition.op import implement
-from arrayops._formula.primitives import Engine
-from arrayops.plugin import Capabilities, Request
+from arrayops.plugin import Capabilities, Engine, Request
 from arrayops_fused.cuda._failures import CudaError, decline_for
 
 priority = -50
 
 
 @hookimpl
-def arrayops_implementation(request: Request) -> Callable[..., Any] | Decline:
+def arrayops_implementation(request: Request) -> Engine | Decline:
     kind, _, index = request.device.partition(":")
     if kind != "cuda":
         return Decline(f"it runs on CUDA devices, not on {request.device}")
-    engine = _engine_on(int(index or 0))
-    return engine if isinstance(engine, Decline) else implement(request, engine)
+    return _engine_on(int(index or 0))
 
 
 @cache
 def _engine_on(index: int) -> Engine | Decline:
-    from arrayops_fused._engine import run
-    from arrayops_fused.cuda._launch import target
+    from arrayops_fused.cuda._launch import CudaEngine
 
     try:
         from arrayops_fused.cuda._driver import Device
 
-        return partial(run, target(Device(index)))
+        return CudaEngine(Device(index))
     except ImportError as error:
         return decline_for(CudaError(f"it needs the extra `cuda` ({error})"))
     except CudaError as error:

@@ -1,8 +1,6 @@
 """All that needs a GPU: loading a kernel and launching it. Nothing here waits for the device."""
 
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
@@ -40,9 +38,10 @@ class Device:
     def load(self, source: str) -> Any:
         if source not in self._functions:
             code = cubin(source, self._architecture)
-            with self._current():
-                module = checked(driver.cuModuleLoadData, code)
-                self._functions[source] = checked(driver.cuModuleGetFunction, module, b"kernel")
+            module = self._in_context(driver.cuModuleLoadData, code)
+            self._functions[source] = self._in_context(
+                driver.cuModuleGetFunction, module, b"kernel"
+            )
         return self._functions[source]
 
     def launch(
@@ -51,13 +50,11 @@ class Device:
         value = array("B", argument)  # the driver copies it before it returns
         pointers = array("Q", [value.buffer_info()[0]])
         shape, stream = (*grid, 1, threads, 1, 1), stream or _LEGACY_STREAM
-        with self._current():
-            checked(driver.cuLaunchKernel, function, *shape, 0, stream, pointers, 0)
+        self._in_context(driver.cuLaunchKernel, function, *shape, 0, stream, pointers, 0)
 
-    @contextmanager
-    def _current(self) -> Iterator[None]:
+    def _in_context(self, function: Any, *args: Any) -> Any:
         checked(driver.cuCtxPushCurrent, self._context)
         try:
-            yield
+            return checked(function, *args)
         finally:
             driver.cuCtxPopCurrent()

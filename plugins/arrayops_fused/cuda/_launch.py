@@ -1,17 +1,16 @@
-"""A GPU as a target: picks a sweep's kernel, teams and grid, and launches it."""
+"""The engine for a GPU: picks a loop nest's kernel, teams and grid, and launches it."""
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from arrayops._backends.adapter import Adapter
-from arrayops._backends.hooks import Decline
-from arrayops._base.dtypes import Array
-from arrayops_fused._engine import Launch, Target
-from arrayops_fused._loops import Extent, extents, is_better_along, take_lanes
-from arrayops_fused._plan import ITEM_SIZE, Sweep
+from arrayops import Decline
+from arrayops.plugin import ITEM_SIZE
+from arrayops_fused._engine import FusedEngine, Launch
+from arrayops_fused._loops import Loop, is_better_along, loops_of, take_lanes
+from arrayops_fused._lowering import has_scans
+from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cuda._failures import CudaError, decline_for
 from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, source
@@ -55,57 +54,62 @@ class _Sizes(NamedTuple):
     loop_count: int
 
 
-def target(device: Device) -> Target:
-    return Target(partial(_prepare, device), _FOLD_PIECE)
+class CudaEngine(FusedEngine):
+    folding = Folding(piece=_FOLD_PIECE)
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def prepare(self, nest: LoopNest) -> Launch | Decline:
+        return _prepare(self._device, nest)
 
 
-def _prepare(device: Device, sweep: Sweep) -> Launch | Decline:
-    if sweep.has_scans:
+def _prepare(device: Device, nest: LoopNest) -> Launch | Decline:
+    if has_scans(nest.graph):
         return Decline("it has no kernel for a scan")
-    dtypes = tuple(view.dtype for view in sweep.views)
-    row, lanes, loops = extents(sweep)
+    dtypes = tuple(layout.dtype for layout in nest.layouts)
+    row, lanes, loops = loops_of(nest)
     is_along = lanes is None and row.size > 1 and is_better_along(row, loops, dtypes)
     lanes = row if is_along else lanes or take_lanes(loops, len(dtypes))
-    kernel = _kernel(sweep, row, lanes, is_along)
+    kernel = _kernel(nest, row, lanes, is_along)
 
     if not is_along:  # the kernel steps along the lanes itself; a folded output has one per piece
-        first_output = len(sweep.operands) if sweep.folds else len(dtypes)
+        first_output = len(dtypes) - len(nest.outputs) * kernel.folds
         step = kernel.width * (_FEWEST_THREADS * _MOST_ROUNDS if kernel.walks else 1)
-        count = sweep.pieces if sweep.folds else math.ceil(lanes.size / step)
-        loops.insert(0, Extent(count, (0,) * first_output + lanes.strides[first_output:]))
+        count = nest.pieces if kernel.folds else math.ceil(lanes.size / step)
+        loops.insert(0, Loop(count, (0,) * first_output + lanes.strides[first_output:]))
     if len(loops) > MOST_LOOPS:
         return Decline(f"the arrays have more than {MOST_LOOPS} axes that cannot be merged")
     sizes = _cut(kernel, row.size, lanes.size, loops)
-    layout = array("q", [*sizes, *row.strides, *lanes.strides])
-    for loop in (*loops, *[Extent(0, (0,) * len(dtypes))] * (MOST_LOOPS - len(loops))):
+    layout = [*sizes, *row.strides, *lanes.strides]
+    for loop in (*loops, *[Loop(0, (0,) * len(dtypes))] * (MOST_LOOPS - len(loops))):
         layout.extend([loop.size, *loop.strides])
     try:
-        function = device.load(source(kernel))
+        return _launch(device, kernel, sizes, layout)
     except CudaError as error:
         return decline_for(error)
-    return partial(_launch, device, function, kernel, sizes, layout.tobytes())
 
 
-def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
-    nodes, outputs = sweep.trace.nodes, sweep.output_nodes
-    chunk = _LOAD_BYTES // ITEM_SIZE[sweep.operands[0].dtype]
-    words = ITEM_SIZE[sweep.trace.dtype] // 4  # registers for one value
+def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
+    nodes, outputs = nest.graph.nodes, nest.outputs
+    chunk = _LOAD_BYTES // ITEM_SIZE[nest.layouts[0].dtype]
+    words = ITEM_SIZE[nest.graph.dtype] // 4  # registers for one value
     kernel = Kernel(
-        dtype=sweep.trace.dtype,
+        dtype=nest.graph.dtype,
         nodes=nodes,
-        passes=schedule(nodes, outputs, None),
+        passes=schedule(nest.graph, outputs, None),
         outputs=outputs,
-        dtypes=tuple(view.dtype for view in sweep.views),
+        dtypes=tuple(layout.dtype for layout in nest.layouts),
         is_uniform=tuple(step == 0 and lanes.size > 1 for step in lanes.strides),
         is_along=is_along,
-        walks=sweep.folds or sweep.row is None,
-        folds=sweep.folds,
+        walks=nest.fold is not None or nest.row is None,
+        folds=nest.fold is not None,
         chunk=chunk,
         width=chunk,
         has_runs=is_along or row.size > RUN,
         resident_runs=0,
     )
-    if sweep.row is None:
+    if nest.row is None:
         return kernel
     if not is_along:
         # Each row in hand has the values that its loops read, and three registers for each total.
@@ -116,7 +120,7 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
             width //= 2
         return kernel._replace(width=width)
 
-    passes = schedule(nodes, outputs, _WORTH_KEEPING)
+    passes = schedule(nest.graph, outputs, _WORTH_KEEPING)
     runs = _power_of_two(row.size / (RUN * MOST_THREADS))
     loads = {index for each in passes for index in each.body if nodes[index].op == "load"}
     held = len(loads) + max(sum(len(each.kept) for each in passes) - 1, 0)  # one replaces a load
@@ -128,7 +132,7 @@ def _kernel(sweep: Sweep, row: Extent, lanes: Extent, is_along: bool) -> Kernel:
     return kernel._replace(passes=passes, resident_runs=runs, has_runs=runs > 1)
 
 
-def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Extent]) -> _Sizes:
+def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Loop]) -> _Sizes:
     items = math.prod(loop.size for loop in loops)
     shares, segment_size, rounds, low = 1, max(row, 1), 1, 1
     if kernel.walks:
@@ -162,42 +166,47 @@ def _power_of_two(least: float) -> int:
     return 1 << max(math.ceil(least) - 1, 0).bit_length()
 
 
-def _launch(
-    device: Device,
-    function: Any,
-    kernel: Kernel,
-    sizes: _Sizes,
-    layout: bytes,
-    adapter: Adapter,
-    arrays: Sequence[Array],
-    addresses: Iterable[int],
-    numbers: Sequence[float],
-) -> Decline | None:
-    stream = adapter.stream(arrays[0])
-    if stream is None:
-        return Decline(f"the adapter {adapter.name} gives no CUDA stream")
-    threads = max(1 << (sizes.low_bits + sizes.member_bits), _FEWEST_THREADS)
-    blocks = math.ceil(sizes.items / (threads >> sizes.member_bits))
-    padding = [0.0] * (kernel.number_count - len(numbers))
-    tail = layout + array("f" if kernel.dtype == "float32" else "d", [*numbers, *padding]).tobytes()
+class _Launch(NamedTuple):
+    device: Device
+    function: Any
+    threads: int
+    stages: Sequence[tuple[tuple[int, int], bytes]]
+    """The grid of each pass that is launched, and the part of its argument that is fixed."""
+    number_format: str
+    padding: tuple[float, ...]
+    workspace_bytes: int
 
-    last = len(kernel.passes) - 1
-    stages, partials_address = [last], 0
-    if sizes.segments > 1 and last:
-        # The owner's allocator will not reuse this before the stream has finished with it.
-        size = last * sizes.items * kernel.most_totals * kernel.width * sizes.segments
-        dtype, place = adapter.dtype(kernel.dtype), adapter.placement(arrays[0])
-        partials = adapter.namespace.empty((size,), dtype=dtype, device=place)
-        buffer = adapter.buffer(partials)
-        assert buffer is not None
-        stages, partials_address = list(range(last + 1)), buffer.address
+    def run(
+        self, addresses: list[int], numbers: Sequence[float], stream: int | None
+    ) -> Decline | None:
+        if stream is None:
+            return Decline("the adapter gives no CUDA stream")
+        head = array("Q", addresses if self.workspace_bytes else [*addresses, 0]).tobytes()
+        tail = array(self.number_format, [*numbers, *self.padding]).tobytes()
+        try:
+            for grid, middle in self.stages:
+                self.device.launch(self.function, grid, self.threads, head + middle + tail, stream)
+        except CudaError as error:
+            return decline_for(error)
+        return None
+
+
+def _launch(device: Device, kernel: Kernel, sizes: _Sizes, layout: Sequence[int]) -> Launch:
+    threads = max(1 << (sizes.low_bits + sizes.member_bits), _FEWEST_THREADS)
+    blocks, last = math.ceil(sizes.items / (threads >> sizes.member_bits)), len(kernel.passes) - 1
+    # If blocks share a row, each pass is a launch, and leaves its totals in the workspace.
+    first, totals = last, 0
+    if sizes.segments > 1:
+        first, totals = 0, last * sizes.items * kernel.most_totals * kernel.width * sizes.segments
     gives_rows = any(kernel.nodes[index].in_row for index in kernel.outputs)
-    head = array("Q", [*addresses, partials_address]).tobytes()
-    try:
-        for stage in stages:
-            grid = blocks, sizes.segments if stage < last or gives_rows else 1
-            argument = head + array("Q", [stage]).tobytes() + tail
-            device.launch(function, grid, threads, argument, stream)
-    except CudaError as error:
-        return decline_for(error)
-    return None
+    stages = [
+        (
+            (blocks, sizes.segments if stage < last or gives_rows else 1),
+            array("q", [stage, *layout]).tobytes(),
+        )
+        for stage in range(first, last + 1)
+    ]
+    padding = (0.0,) * (kernel.number_count - sum(node.op == "number" for node in kernel.nodes))
+    function, number_format = device.load(source(kernel)), "f" if kernel.dtype == "float32" else "d"
+    workspace_bytes = totals * ITEM_SIZE[kernel.dtype]
+    return _Launch(device, function, threads, stages, number_format, padding, workspace_bytes)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from arrayops._formula.graph import REDUCTIONS, Node
+from arrayops.plugin import Node
+from arrayops_fused._lowering import REDUCTIONS
 from arrayops_fused._schedule import Pass
 
 RUN = 16
@@ -37,9 +38,9 @@ _EXPRESSIONS = {
     "shift_left": "{} << {}",
     "shift_right": "{} >> {}",
     "bitcast": "bitcast({})",
-    "sum": "{} + {}",
-    "dot": "fma({1}, {2}, {0})",
-    "max": "fmax({}, {})",
+    "row_sum": "{} + {}",
+    "row_dot": "fma({1}, {2}, {0})",
+    "row_max": "fmax({}, {})",
 }
 
 
@@ -79,6 +80,7 @@ def header(name: str) -> str:
     return files("arrayops_fused.cuda").joinpath(f"{name}.cuh").read_text("utf-8")
 
 
+@lru_cache(maxsize=1024)
 def source(kernel: Kernel) -> str:
     """The program, less the header `conversions`. Its function is named `kernel`."""
     constants = {
@@ -164,7 +166,7 @@ class _Writer:
             node, total = self.nodes[index], self.totals[index]
             added = _EXPRESSIONS[node.op].format(total, *map(self._name, node.args))
             additions.append(f"if (!ALONG || i < team.count(entry)) {total} = {added};")
-        maxima = sum((self.nodes[i].op == "max") << n for n, i in enumerate(each.reductions))
+        maxima = sum((self.nodes[i].op == "row_max") << n for n, i in enumerate(each.reductions))
         yield f"Float totals{level}[{len(each.reductions)} * ROWS];"
         call = f"if (!team.reduce<{maxima}>({level}, totals{level}, "
         yield from self._visit(call, self._per_entry(each, additions), ")) return;")
@@ -211,11 +213,11 @@ class _Writer:
 
     def _is_single(self, load: Node) -> bool:
         is_per_row = self.kernel.is_along and not load.in_row
-        return is_per_row or self.kernel.is_uniform[int(load.detail)]
+        return is_per_row or self.kernel.is_uniform[load.detail]
 
     def _packet(self, index: int) -> str:
         node = self.nodes[index]
-        format = _FORMATS.get(self.kernel.dtypes[int(node.detail)], "Working")
+        format = _FORMATS.get(self.kernel.dtypes[node.detail], "Working")
         return f"Packet<{format}, {1 if self._is_single(node) else 'WIDTH'}>"
 
     def _assignment(self, index: int) -> str:

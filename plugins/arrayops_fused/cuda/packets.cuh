@@ -42,6 +42,7 @@ struct Bool {
   using Stored = unsigned char;
   using Word = unsigned;
   static DEVICE bool widen(Stored bits) { return bits != 0; }
+  static DEVICE Stored narrow(Float x) { return x != 0; }
 };
 
 struct Position {

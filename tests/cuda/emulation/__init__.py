@@ -9,17 +9,18 @@ import ctypes
 import hashlib
 import subprocess
 import tempfile
-from functools import cache, partial
+from functools import cache
 from os import environ, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 import arrayops_fused.cuda
+from arrayops import Decline
 from arrayops.conformance import _libraries
 from arrayops.conformance._libraries.cupy import CuPy
-from arrayops_fused import _engine
+from arrayops.plugin import ITEM_SIZE, Layout
 from arrayops_fused.cuda import _launch, _nvrtc
 
 from . import standin_cupy
@@ -97,8 +98,7 @@ class Device:
 
     def launch(self, library, grid, threads, argument, stream):
         self.launches = [*self.launches[-15:], (grid, threads, stream)]
-        written = [(*bounds, True) for bounds in standin_cupy.state.allocations]
-        regions, words = np.array(self.regions + written, np.uint64), np.frombuffer(argument, "u8")
+        regions, words = np.array(self.regions, np.uint64), np.frombuffer(argument, "u8")
         fault = _runtime()(
             library.enter,
             library.facts,
@@ -114,20 +114,35 @@ class Device:
             raise Fault(fault.decode())
 
     def engine(self):
-        """The product's, with a note of which memory each launch may read and write."""
-        target = _launch.target(self)
+        return _WatchedEngine(self)
 
-        def watched(launch, operand_count, adapter, arrays, *rest):
-            bounds = [byte_bounds(array.host) for array in arrays]
-            self.regions = [(*each, index >= operand_count) for index, each in enumerate(bounds)]
-            standin_cupy.state.allocations.clear()  # from here, the launch's own
-            return launch(adapter, arrays, *rest)
 
-        def prepare(sweep):
-            launch = target.prepare(sweep)
-            return partial(watched, launch, len(sweep.operands)) if callable(launch) else launch
+class _WatchedEngine(_launch.CudaEngine):
+    """The product's engine, which also tells the device what each launch may read and write."""
 
-        return partial(_engine.run, target._replace(prepare=prepare))
+    def prepare(self, nest):
+        launch = super().prepare(nest)
+        if isinstance(launch, Decline):
+            return launch
+
+        def run(addresses, *rest):
+            first_output = len(nest.layouts) - len(nest.outputs)
+            layouts = [*nest.layouts, Layout("bool", (launch.workspace_bytes,), (1,))]
+            self._device.regions = [
+                (*_bounds(address, layout), index >= first_output)
+                for index, (address, layout) in enumerate(zip(addresses, layouts, strict=False))
+            ]
+            return launch.run(addresses, *rest)
+
+        return SimpleNamespace(run=run, workspace_bytes=launch.workspace_bytes)
+
+
+def _bounds(address, layout):
+    if 0 in layout.shape:
+        return address, address
+    reaches = [step * (size - 1) for size, step in zip(layout.shape, layout.strides, strict=True)]
+    below, above = sum(min(each, 0) for each in reaches), sum(max(each, 0) for each in reaches)
+    return address + below, address + above + ITEM_SIZE[layout.dtype]
 
 
 class StandIn(CuPy):

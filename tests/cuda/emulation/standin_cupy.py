@@ -10,10 +10,9 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 POISON = 0x55  # fills new memory, so that an entry that is never written is far off
-state = SimpleNamespace(device=0, streams={}, flushes=True, allocations=[])
+state = SimpleNamespace(device=0, streams={}, flushes=True)
 
 
 class Device:
@@ -139,8 +138,6 @@ def empty(shape, dtype):
     array = _wrap(np.empty(shape, dtype))
     if POISON:
         array.host.reshape(-1).view(np.uint8)[:] = POISON
-    state.allocations.append(byte_bounds(array.host))
-    del state.allocations[:-8]
     return array
 
 

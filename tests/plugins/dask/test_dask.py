@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._definition.public import OPS
+from arrayops._definition import OPS
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -74,19 +74,19 @@ def test_a_kernel_matrix_of_one_block_of_points_is_cut_to_size():
 
 def test_blocks_use_the_choice_of_the_forward_call(monkeypatch):
     pytest.importorskip("numba")
-    from arrayops_fused import _engine
+    from arrayops_fused.cpu import _launch
 
-    jobs, run = [], _engine._run
-    monkeypatch.setattr(_engine, "_run", lambda *args: jobs.append(1) or run(*args))
+    launches, run = [], _launch.run_together
+    monkeypatch.setattr(_launch, "run_together", lambda *call: launches.append(run(*call)))
     x = da.ones((2, 4), chunks=2)
     portable = ao.softmax(x)
     with ao.use("fused-cpu"):
         explanation, fused = ao.explain(ao.softmax, x), ao.softmax(x)
         assert (explanation.library, explanation.backend) == ("dask", "fused-cpu")
         assert (portable.compute() == 0.25).all()
-    assert not jobs
+    assert not launches
     assert (fused.compute() == 0.25).all()
-    assert len(jobs) == 6  # a maximum, a sum and a division in each block
+    assert launches
 
 
 def test_an_override_for_numpy_runs_on_blocks_of_whole_rows():

@@ -12,9 +12,6 @@ import arrayops as ao
 
 pytest.importorskip("numba")
 
-from arrayops._backends.registry import adapter_for
-from arrayops._formula.primitives import Job, Result
-from arrayops_fused import _engine
 from arrayops_fused.cpu import _compile, _launch, _threads
 
 LARGE = (512, 1024)  # enough for two threads
@@ -327,14 +324,13 @@ class ExtendedMath:
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_elementary_functions_over_the_whole_range(dtype, rng):
+def test_elementary_functions_over_the_whole_range(dtype, rng, run_formula):
     if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
         pytest.skip("needs a wider float")
     every_size = np.frombuffer(rng.bytes(2**19), dtype)
     ordinary = [rng.uniform(-reach, reach, 2**16).astype(dtype) for reach in (1, 110, 750)]
     x = np.concatenate([every_size, *ordinary, np.array([0, 1, -1, np.inf, -np.inf], dtype)])
-    job = Job(elementary, {"x": x}, {}, {}, x.shape, (), dtype, (Result(x.shape, dtype),) * 8)
-    results = _engine.run(_launch.TARGET, adapter_for(x), job)
+    results = run_formula(elementary, 8, x=x)
     with np.errstate(all="ignore"):
         exacts = elementary(ExtendedMath, x.astype(np.longdouble))
         for got, exact in zip(results, exacts, strict=True):

@@ -7,7 +7,6 @@ import arrayops as ao
 
 pytest.importorskip("numba")
 
-from arrayops_fused import _engine
 from arrayops_fused.cpu import _launch
 
 SEGMENTED = 2**19 + 1234
@@ -19,13 +18,12 @@ def everything(op, *args, wrt, **options):
 
 
 @pytest.fixture
-def agrees(monkeypatch):
+def agrees(monkeypatch, forget_calls):
     """Compares a call and its gradients, and returns the kernels that ran."""
     kernels, choose = [], _launch.choose_kernel
     monkeypatch.setattr(
         _launch, "choose_kernel", lambda *a: kernels.append(choose(*a)) or kernels[-1]
     )
-    _engine._prepare.cache_clear()
 
     def compare(op, *args, **options):
         got = everything(op, *args, **options)

@@ -1,10 +1,10 @@
-"""The portable path takes a large NumPy job in blocks, with a `where` of its own."""
+"""The portable path takes a large NumPy job in tiles, with a `where` of its own."""
 
 import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops_numpy import _blocks
+from arrayops_numpy import _execution
 
 CALLS = {
     "softplus": lambda x, w: (ao.softplus, x),
@@ -22,7 +22,7 @@ WRT = {"logaddexp": ("x1", "x2"), "layer_norm": ("x", "weight")}
 @pytest.mark.parametrize("dtype", ["float64", "float16"])
 @pytest.mark.parametrize("shape", [(3000,), (67, 45), (3, 29, 45)], ids=str)
 @pytest.mark.parametrize("name", CALLS)
-def test_blocks_give_what_the_whole_does_in_arrays_of_their_own(
+def test_tiles_give_what_the_whole_does_in_arrays_of_their_own(
     name, shape, dtype, rng, monkeypatch
 ):
     def outcomes(call):
@@ -33,8 +33,8 @@ def test_blocks_give_what_the_whole_does_in_arrays_of_their_own(
     x = rng.standard_normal(shape).astype(dtype)
     calls = [CALLS[name](each, x[(0,) * (x.ndim - 1)]) for each in (x, np.asfortranarray(x))]
     wholes = [outcomes(call) for call in calls]
-    monkeypatch.setattr(_blocks, "BLOCK_SIZE", 200)
-    monkeypatch.setattr(_blocks, "_SHORTEST_RUN", 4)
+    monkeypatch.setattr(_execution, "TILE_SIZE", 200)
+    monkeypatch.setattr(_execution, "_SHORTEST_RUN", 4)
     for call, whole in zip(calls, wholes, strict=True):
         for got, wanted in zip(outcomes(call), whole, strict=True):
             tolerance = (
@@ -48,7 +48,7 @@ def test_blocks_give_what_the_whole_does_in_arrays_of_their_own(
 def test_numpys_buffer_size_is_left_as_it_was():
     before = np.getbufsize()
     with ao.use("portable"):
-        ao.tanh(np.zeros(_blocks.BLOCK_SIZE))
+        ao.tanh(np.zeros(_execution.TILE_SIZE))
     assert np.getbufsize() == before
 
 
@@ -59,7 +59,7 @@ def test_where_gives_numpys_bits(share, dtype, rng):
     operands = [values, values[::-1], values[0], values[:, :1], values[0, 0], values[0, 0, ...]]
     for condition in (rng.random(shape) < share for shape in [(1000, 3), (1000, 1), ()]):
         for x, y in ((x, y) for x in operands for y in operands):
-            got, wanted = _blocks.NAMESPACE.where(condition, x, y), np.where(condition, x, y)
+            got, wanted = _execution.NAMESPACE.where(condition, x, y), np.where(condition, x, y)
             assert (got.shape, got.tobytes()) == (wanted.shape, wanted.tobytes())
 
 

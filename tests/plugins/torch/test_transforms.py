@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops._program import tiles
+from arrayops._backends import execution
 
 torch = pytest.importorskip("torch")
 
@@ -110,7 +110,7 @@ def test_every_nesting_gives_one_hessian(call):
 @pytest.mark.parametrize("check", [check_against_differences, check_hessians])
 @pytest.mark.parametrize("call", ["cdist", "matern", "logmatmulexp"], indirect=True)
 def test_tiles_are_differentiable_too(call, check, monkeypatch):
-    monkeypatch.setattr(tiles, "_TILE_SIZE", 12)
+    monkeypatch.setattr(execution, "_TILE_SIZE", 12)
     with ao.use("portable"):
         check(*call)
 
@@ -201,7 +201,7 @@ def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
         assert_close(got, function(*args))
         return any(event.name == "arrayops::opaque" for event in profile.events())
 
-    monkeypatch.setattr(tiles, "_TILE_SIZE", 12)
+    monkeypatch.setattr(execution, "_TILE_SIZE", 12)
     x, scale = torch.linspace(0, 3, 15).reshape(5, 3), torch.tensor([1.0, 2, 3])
     args = x.double().requires_grad_(), scale.double().requires_grad_()
     compile = partial(torch.compile, fullgraph=True, backend="aot_eager")
@@ -369,7 +369,7 @@ def test_meta_tensors(call):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_autocast_changes_nothing(call, dtype, monkeypatch):
-    monkeypatch.setattr(tiles, "_TILE_SIZE", 12)
+    monkeypatch.setattr(execution, "_TILE_SIZE", 12)
     function, args = call[0], [arg.to(dtype) for arg in call[1]]
     with ao.use("portable"):
         wanted = value_and_gradients(function, args)

@@ -1,0 +1,167 @@
+"""The part of an adapter that says how a library runs a portable job: its sums and its tiles."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from typing import Any, TypeAlias
+
+from arrayops._base.errors import Decline
+from arrayops._base.shapes import along
+from arrayops._base.typing import Array, Shape
+from arrayops._program import ArraySpec, Job, tile_shape
+
+Evaluate: TypeAlias = Callable[[Any, Job, Sequence[Array], Mapping[str, Any]], Sequence[Array]]
+"""Computes a whole job at once, given an adapter, the job, its arrays and its numbers."""
+RunTile: TypeAlias = Callable[[Job, Sequence[Array]], Sequence[Array]]
+
+# A formula has at most a dozen temporaries alive. Tiles of this many elements keep those under
+# 32 MB, and tiles of a sixteenth of the largest array keep them under twice that array.
+_TILE_SIZE = 2**18
+_TILE_FRACTION = 16
+
+
+class Execution:
+    """As it stands, it serves an eager library, and cuts only pairwise jobs into tiles."""
+
+    is_lazy = False
+    """Whether arrays are made of blocks that are computed later, so that reading one is costly."""
+
+    def __init__(self, adapter: Any) -> None:
+        self.adapter = adapter
+
+    def run(
+        self, evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
+    ) -> Sequence[Array]:
+        """Compute a job's results, by giving it or its parts to `evaluate`."""
+        adapter = self.adapter
+        with adapter.isolated(arrays[0]):
+            if not job.is_pairwise:
+                return evaluate(adapter, job, arrays, numbers)
+            if adapter.is_traced(arrays) and self._would_store_pairs(job, arrays):
+                # Sizes may be symbols here, so the job goes into the graph without them.
+                function = partial(_run_unsized, evaluate, job.without_sizes(), numbers)
+                results: Sequence[Array] = adapter.compiler.outside_graph(
+                    function, arrays, job.results
+                )
+                return results
+            return self._run_pairs(evaluate, job, arrays, numbers)
+
+    def sum(self, x: Array, axis: int, is_pairwise: bool) -> Array:
+        """A sum that is right to a few ULPs at any length. `axis` is negative, and is kept."""
+        size = x.shape[axis]
+        # A compiler fuses a plain sum with its terms, but holds each level of a tree in memory.
+        is_fused = is_pairwise and size != 1 and self.adapter.is_traced([x])
+        # A tree would also tie a compiled graph to one value of a symbolic size.
+        if is_fused or not isinstance(size, int) or size == 0:
+            return self.adapter.namespace.sum(x, axis=axis, keepdims=True)
+
+        # The standard's own sum promises no accuracy. With halving, the error grows as log n.
+        leftover = None
+        while size > 1:
+            half = size // 2
+            if size % 2:
+                last = x[along(axis, size - 1, size)]
+                leftover = last if leftover is None else leftover + last
+            x, size = x[along(axis, 0, half)] + x[along(axis, half, 2 * half)], half
+        return x if leftover is None else x + leftover
+
+    # Tiles
+
+    def pair_limit(self, job: Job, arrays: Sequence[Array]) -> int:
+        """The most elements that a tile of a pairwise job may have."""
+        largest = max(math.prod(each.shape) for each in (*arrays, *job.results))
+        mapped_size: int = self.adapter.compiler.mapped_size()
+        return max(_TILE_SIZE // mapped_size, largest // _TILE_FRACTION)
+
+    def in_tiles(
+        self, run: RunTile, tile: Shape, job: Job, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        """Run a job in tiles of at most this shape. Only a job with a reducer may have rows cut."""
+        if axes := [axis for axis in job.free_axes if job.shape[axis] > tile[axis]]:
+            axis = max(axes, key=lambda axis: job.shape[axis] / tile[axis])
+            return self.loop(partial(self.in_tiles, run, tile), job, arrays, axis, tile[axis])
+        if not (axes := [axis for axis in job.axes if job.shape[axis] > tile[axis]]):
+            return run(job, arrays)
+
+        assert job.reducer
+        parts = []
+        for starts in product(*(range(0, job.shape[axis], tile[axis]) for axis in axes)):
+            part, operands = job.for_states(), arrays
+            for axis, start in zip(axes, starts, strict=True):
+                stop = min(start + tile[axis], job.shape[axis])
+                part, operands = part.section(operands, axis, start, stop)
+            parts.append(run(part, operands))
+        concat = partial(self.adapter.namespace.concat, axis=axes[0])
+        states = [concat(list(each)) for each in zip(*parts, strict=True)]
+        spec = ArraySpec(tuple(states[0].shape), job.dtype)
+        return run(Job.combining(job.reducer, spec, job.axes, job.results[0].dtype), states)
+
+    def loop(
+        self, run: RunTile, job: Job, arrays: Sequence[Array], axis: int, step: int
+    ) -> Sequence[Array]:
+        """Run a job in sections along an axis outside the row, and join their results.
+
+        `run` cuts any section that is still longer than `step`. This one makes just two, so that
+        sums over the sections form a tree.
+        """
+        xp, size = self.adapter.namespace, job.shape[axis]
+        firsts = run(*job.section(arrays, axis, 0, size // 2))
+        seconds = run(*job.section(arrays, axis, size // 2, size))
+        return [
+            xp.astype(first + second, self.adapter.dtype(dtype), copy=False)
+            if shape[axis] == 1
+            else xp.concat([first, second], axis=axis)
+            for first, second, (shape, dtype) in zip(firsts, seconds, job.results, strict=True)
+        ]
+
+    def _would_store_pairs(self, job: Job, arrays: Sequence[Array]) -> bool:
+        """A compiler fuses one pass over the features with its terms, but no sum over points."""
+        is_known = all(isinstance(size, int) for size in job.shape)
+        if is_known and math.prod(job.shape) <= self.pair_limit(job, arrays):
+            return False
+        return job.reuses_terms or any(
+            result.shape[axis] == 1 and job.shape[axis] != 1
+            for result in job.results
+            for axis in job.free_axes
+        )
+
+    def _run_pairs(
+        self, evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
+    ) -> Sequence[Array]:
+        adapter = self.adapter
+        # In a trace, tiles would make the graph grow with the size.
+        if adapter.is_traced(arrays) or math.prod(job.shape) <= self.pair_limit(job, arrays):
+            return evaluate(adapter, job, arrays, numbers)
+
+        def evaluate_tile(job: Job, *arrays: Array) -> Sequence[Array]:
+            with adapter.isolated(arrays[0]):  # autodiff may call this again later
+                return evaluate(adapter, job, arrays, numbers)
+
+        def run(job: Job, arrays: Sequence[Array]) -> Any:
+            return adapter.compiler.checkpoint(partial(evaluate_tile, job), arrays)
+
+        limit = self.pair_limit(job, arrays)
+        tile = tile_shape(job.shape, job.free_axes, limit)
+        return self.in_tiles(
+            run, tile_shape(tile, job.axes if job.reducer else (), limit), job, arrays
+        )
+
+    # Lazy libraries
+
+    def example_block(self, x: Array) -> Array:
+        """An array of the kind that `x` is made of."""
+        raise NotImplementedError
+
+    def map_rows(
+        self, function: Callable[..., Sequence[Array]], job: Job, arrays: Sequence[Array]
+    ) -> Sequence[Array] | Decline:
+        """Get a job's results from `function(*blocks)`, which needs blocks of whole rows."""
+        raise NotImplementedError
+
+
+def _run_unsized(
+    evaluate: Evaluate, job: Job, numbers: Mapping[str, Any], adapter: Any, *arrays: Array
+) -> Sequence[Array]:
+    execution: Execution = adapter.execution
+    return execution._run_pairs(evaluate, job.with_sizes_of(arrays), arrays, numbers)

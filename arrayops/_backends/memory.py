@@ -1,0 +1,53 @@
+"""The part of an adapter that lets compiled kernels read and write a library's arrays."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from arrayops._base.typing import Array
+from arrayops._program import Layout, OpenMP
+
+
+class Memory:
+    """As it stands, it serves any adapter that has `buffer`. A subclass can be faster."""
+
+    def __init__(self, adapter: Any) -> None:
+        self.adapter = adapter
+
+    def key(self, x: Array) -> Hashable | None:
+        """The shape, strides, dtype and device of `x`, in any form that is quick to hash.
+
+        A call whose arrays have keys is checked and planned only once. So there must be none for
+        an array that is being traced, or that `accept` would change or refuse.
+        """
+        return None
+
+    def layout(self, x: Array) -> Layout | None:
+        """None if a kernel may not use the array's memory."""
+        buffer = self.adapter.buffer(x)
+        return buffer and Layout(self.adapter.dtype_name(x), tuple(x.shape), tuple(buffer.strides))
+
+    def address(self, x: Array) -> int:
+        """The address of the first element of an array that has a layout."""
+        address: int = self.adapter.buffer(x).address
+        return address
+
+    def allocator(self, layout: Layout) -> Callable[[Array], Array]:
+        """A function that makes an array of this dense layout, on the device of a given array."""
+        adapter, xp, order = self.adapter, self.adapter.namespace, layout.order
+        shape, dtype = tuple(layout.shape[axis] for axis in order), adapter.dtype(layout.dtype)
+        axes = tuple(map(order.index, range(len(order))))
+
+        def allocate(like: Array) -> Array:
+            with adapter.isolated(like):
+                array = xp.empty(shape, dtype=dtype, device=adapter.placement(like))
+            return array if order == sorted(order) else xp.permute_dims(array, axes)
+
+        return allocate
+
+    def thread_count(self) -> int | None:
+        count: int | None = self.adapter.thread_count()
+        return count
+
+    def openmp(self) -> OpenMP | None:
+        """The library's own threads, if kernels on the CPU should run on those."""
+        return None

@@ -1,0 +1,61 @@
+"""Exponentials that stay accurate where they would underflow.
+
+e^t becomes subnormal, and loses digits, before its product with a large factor does. So a tiny
+exponential is computed as e^(t + 40), and the missing e^-40 is multiplied in last.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from arrayops._base.typing import Array
+
+# e^-80 is still a normal float32. e^-40 is below float64's precision, so log1p(e^t) equals e^t both
+# before and after the shift.
+_TAIL, _SHIFT = -80.0, 40.0
+
+
+@dataclass
+class Scaled:
+    """The number significand · factor, where the factor is 1 except far in the tail.
+
+    Products and quotients act on the significand. Write it to the left of an array, since some
+    libraries refuse an unknown type on their right.
+    """
+
+    xp: Any
+    significand: Array
+    factor: Array
+
+    @cached_property
+    def value(self) -> Array:
+        """The number as an ordinary array."""
+        return self.significand * self.factor
+
+    def __mul__(self, other: Array) -> "Scaled":
+        return Scaled(self.xp, self.significand * other, self.factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Array) -> "Scaled":
+        return Scaled(self.xp, self.significand / other, self.factor)
+
+    def log1p(self) -> "Scaled":
+        return Scaled(self.xp, self.xp.log1p(self.significand), self.factor)
+
+    def replaced(self, condition: Array, other: Array) -> "Scaled":
+        """This number, or the ordinary array `other` where the condition holds."""
+        where = self.xp.where
+        significand = where(condition, other, self.significand)
+        return Scaled(self.xp, significand, where(condition, 1.0, self.factor))
+
+
+def tail_shift(xp: Any, t: Array) -> Array:
+    """What to add to the exponent t, so that its exponential is the significand of e^t."""
+    return xp.where(t < _TAIL, _SHIFT, 0.0)
+
+
+def tail_factor(xp: Any, t: Array) -> Array:
+    """The factor of e^t, which undoes `tail_shift`."""
+    return xp.where(t < _TAIL, math.exp(-_SHIFT), 1.0)

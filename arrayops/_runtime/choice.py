@@ -1,0 +1,127 @@
+"""Chooses the backend that runs a bound op, and keeps the plan that it gives."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from arrayops._backends.adapter import Adapter
+from arrayops._backends.hooks import Request
+from arrayops._backends.registry import PORTABLE, Backend, adapter_for
+from arrayops._base.errors import Decline
+from arrayops._base.typing import Array
+from arrayops._definition.op import Direction
+from arrayops._program import Engine
+from arrayops._runtime import portable
+from arrayops._runtime.blocks import OnBlocks, evaluate_portably, map_implementation
+from arrayops._runtime.bound_op import BoundOp
+from arrayops._runtime.implementations import call_implementation
+from arrayops._runtime.plans import compiled
+
+Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
+"""Computes the outputs from arrays of certain layouts. It holds no array."""
+
+_MOST_LAYOUTS = 16  # for one bound op; a cotangent may come in any number of them
+
+
+class BackendDecision(NamedTuple):
+    direction: str
+    backend: str
+    refusal: str | None
+    """Why the backend declined, or None if it ran."""
+
+
+_log: ContextVar[list[BackendDecision] | None] = ContextVar("arrayops.log", default=None)
+current_log = _log.get
+
+
+@contextmanager
+def logging_decisions() -> Iterator[list[BackendDecision]]:
+    """Collect the decisions on the calls that this block makes, and on their backward passes."""
+    log: list[BackendDecision] = []
+    token = _log.set(log)
+    try:
+        yield log
+    finally:
+        _log.reset(token)
+
+
+@dataclass(slots=True, eq=False)
+class DispatchedOp(BoundOp):
+    """A bound op that asks the backends in order."""
+
+    backends: Sequence[Backend]
+    """As they were at the forward call, so that the backward pass makes the same choice."""
+    runners: dict[Hashable, list[Runner | Decline]]
+    """For each `wrt` and set of layouts, the answers of the backends that were asked so far."""
+    log: list[BackendDecision] | None = None
+
+    def run(
+        self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> Sequence[Array]:
+        # An adapter of a wrapper type may have handed over the arrays of another library.
+        adapter, log = adapter_for(arrays[0]), self.log
+        key = (wrt, *map(adapter.memory.key, arrays))
+        is_traced = None in key and adapter.is_traced(arrays)
+        # A graph, or a further derivative, can only be made of what the library itself computes.
+        if direction == "jvp" or is_traced or adapter.is_recording(arrays):
+            if log is not None and direction != "jvp":
+                log.append(BackendDecision(direction, PORTABLE, None))
+            program = self.lower(adapter, arrays, direction, wrt)
+            evaluate: Any = evaluate_portably if adapter.execution.is_lazy else portable.evaluate
+            return self.interpret(evaluate, program, adapter, arrays)
+
+        if (runners := self.runners.get(key)) is None:
+            runners = [_NOT_ASKED] * len(self.backends)
+            if None not in key and len(self.runners) < _MOST_LAYOUTS:
+                self.runners[key] = runners
+        refusals = []
+        for index, backend in enumerate(self.backends):
+            if (runner := runners[index]) is _NOT_ASKED:
+                runner = runners[index] = self._ask(backend, adapter, arrays, wrt)
+            if log is not None:  # before the run, which may raise
+                log.append(BackendDecision(direction, backend.name, None))
+                entry = len(log) - 1
+            outcome = runner if isinstance(runner, Decline) else runner(adapter, arrays)
+            if not isinstance(outcome, Decline):
+                return outcome
+            refusals.append(f"{backend.name}: {outcome.reason}")
+            if log is not None:
+                log[entry] = BackendDecision(direction, backend.name, str(outcome.reason))
+        raise RuntimeError(f"{self.op.name}: every implementation declined ({'; '.join(refusals)})")
+
+    def _ask(
+        self, backend: Backend, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...]
+    ) -> Runner | Decline:
+        direction: Any = "vjp" if wrt else "value"
+        dtypes = tuple(map(adapter.dtype_name, arrays[: len(self.names)]))
+        request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
+        answer, is_lazy = backend.offer(request), adapter.execution.is_lazy
+        is_for_blocks = is_lazy and isinstance(answer, Decline)
+        if is_for_blocks:
+            library = adapter_for(adapter.execution.example_block(arrays[0])).name
+            answer = backend.offer(request := replace(request, library=library))
+        if isinstance(answer, Decline):
+            return answer
+
+        # A runner that held this op itself would make a cycle, and so be freed late.
+        bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
+        program = self.lower(adapter, arrays, direction, wrt)
+        if not isinstance(answer, Engine) and answer is not portable.evaluate:
+            if is_for_blocks:
+                return partial(map_implementation, backend.name, answer, bound, wrt, program)
+            shapes = [view.shape for view in program.outputs]
+            return partial(call_implementation, backend.name, answer, bound, wrt, shapes)
+        if is_lazy:
+            return partial(bound.interpret, OnBlocks(backend.name, request), program)
+        if not isinstance(answer, Engine):
+            return partial(bound.interpret, portable.evaluate, program)
+        run = compiled(answer, program, adapter, self.inputs(adapter, arrays))
+        if isinstance(run, Decline) or not self.has_labels:
+            return run
+        return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
+
+
+_NOT_ASKED: Runner | Decline = Decline("it has not been asked yet")

@@ -1,0 +1,60 @@
+"""Class labels: checks their range, and turns them into the positions that a formula takes."""
+
+from collections.abc import Sequence
+
+from arrayops._backends.adapter import Adapter
+from arrayops._base.typing import Arguments, Array
+from arrayops._definition.losses import IGNORED, OUT_OF_RANGE
+
+# Each function takes a loss's arrays, which start with its logits and its integer target.
+
+
+def check_labels(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> None:
+    """Refuse a label that is out of range. No other check reads the values of an array."""
+    labels, class_count = arrays[1], arrays[0].shape[options["axis"][0]]
+    if class_count > OUT_OF_RANGE:
+        raise ValueError(f"logits has {class_count} classes; labels serve {OUT_OF_RANGE} at most")
+    if not _can_read(adapter, labels) or _are_all_classes(adapter, labels, class_count):
+        return
+    is_outside = _positions(adapter, labels, class_count, options["ignore_index"]) == OUT_OF_RANGE
+    if adapter.namespace.any(is_outside):
+        raise ValueError(
+            f"target has the label {int(labels[is_outside][0])}, out of range for {class_count} "
+            f"classes; pass 0 to {class_count - 1}, or name it as ignore_index"
+        )
+
+
+def with_positions(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> list[Array]:
+    """The arrays, with the labels in int32 and those that name no class marked."""
+    logits, labels, *others = arrays
+    class_count, ignore_index = logits.shape[options["axis"][0]], options["ignore_index"]
+    may_be_ignored = ignore_index is not None and 0 <= ignore_index < class_count
+    is_plain = not may_be_ignored and _can_read(adapter, labels)
+    if is_plain and _are_all_classes(adapter, labels, class_count):
+        return [logits, adapter.namespace.astype(labels, adapter.dtype("int32")), *others]
+    return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
+
+
+def _positions(adapter: Adapter, labels: Array, count: int, ignore_index: int | None) -> Array:
+    xp = adapter.namespace
+    with adapter.isolated(labels):
+        wide = xp.astype(labels, adapter.dtype("int64"))
+        positions = xp.where((wide >= 0) & (wide < count), wide, xp.full_like(wide, OUT_OF_RANGE))
+        limits = xp.iinfo(labels.dtype)
+        if ignore_index is not None and limits.min <= ignore_index <= min(limits.max, 2**63 - 1):
+            positions = xp.where(wide == ignore_index, xp.full_like(wide, IGNORED), positions)
+        return xp.astype(positions, adapter.dtype("int32"))
+
+
+def _are_all_classes(adapter: Adapter, labels: Array, count: int) -> bool:
+    """A quick test. It takes only int64, since torch has no `min` of most unsigned dtypes."""
+    xp = adapter.namespace
+    if labels.dtype != adapter.dtype("int64"):
+        return False
+    return 0 in labels.shape or (int(xp.min(labels)) >= 0 and int(xp.max(labels)) < count)
+
+
+def _can_read(adapter: Adapter, x: Array) -> bool:
+    """Reading the values must neither wait for a device nor break a trace."""
+    is_on_host = "cpu" in adapter.device(x).lower() and not adapter.execution.is_lazy
+    return is_on_host and not adapter.is_traced([x]) and not adapter.is_recording([x])
