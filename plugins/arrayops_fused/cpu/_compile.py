@@ -1,4 +1,4 @@
-"""Has Numba compile a kernel, or load it from Numba's cache on disk."""
+"""Compiles a kernel with Numba, or loads it from Numba's cache on disk."""
 
 import hashlib
 from collections.abc import Callable
@@ -17,10 +17,10 @@ from arrayops_fused.cpu._forks import holding_off_forks
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._skeletons import emit
 
-# What Numba compiles for. Asking takes LLVM's lock, so it is done now, while forks are held off.
+# Querying Numba's target takes LLVM's lock, so it is done at import, while forks are held off.
 _TRIPLE, _CPU_NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
-# Without instructions for that, LLVM calls a routine that Numba does not link.
+# On a CPU without float16 conversions, LLVM calls a library routine that Numba does not link.
 CONVERTS_FLOAT16 = _TRIPLE.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= {
     *_FEATURES.split(",")
 }
@@ -33,7 +33,7 @@ def _template(layout: int, addresses: int, numbers: int, scratch: int) -> None:
 
 
 def compiled(kernel: Kernel) -> Any:
-    """A C function of four addresses: the layout, the arrays' addresses, the numbers, scratch."""
+    """The kernel as a C function of four pointers: layout, array addresses, scalars, scratch."""
     with holding_off_forks:
         return _compiled(kernel)
 
@@ -48,8 +48,8 @@ def _compiled(kernel: Kernel) -> Any:
 
         return _of_words(4), generate
 
-    # Numba files a function under its name. A name made from all that the code depends on cannot
-    # find a stale kernel, and processes that race on one file write the same thing.
+    # Numba's cache is keyed by function name. The name hashes everything that the code depends on,
+    # so no stale kernel is loaded, and processes that race on one file write the same code.
     digest = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
     function = FunctionType(_template.__code__, {"_body": body, "__name__": __name__})
     function.__name__ = function.__qualname__ = f"kernel_{digest[:32]}"
@@ -57,9 +57,10 @@ def _compiled(kernel: Kernel) -> Any:
 
 
 def _optimise_lightly(library: Any) -> None:
-    """Numba's three rounds of -O3 find nothing more in explicit vectors, and take half the time.
+    """Replace Numba's three rounds of -O3 with a few cheap passes.
 
-    If Numba renames these methods, compiling only gets slower.
+    Those rounds take half of the compile time and do not improve code that is already vectorised.
+    If Numba renames these private methods, compiling only gets slower.
     """
     library._optimize_functions, library._optimize_final_module = _tidy, lambda: None
 
@@ -75,7 +76,7 @@ def _tidy(module: Any) -> None:
 
 
 def without_gil(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile a function of integers."""
+    """Compile a function of integers that releases the GIL while it runs."""
     jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
     result: Callable[..., None] = _through_cache(jit, function)
     return result
@@ -90,7 +91,7 @@ def _through_cache(jit: Callable[..., Any], function: Callable[..., None]) -> An
     signature = _of_words(function.__code__.co_argcount)
     try:
         return jit(signature, cache=True)(function)
-    except Exception:  # the cache is damaged or cannot be written; any other error comes again
+    except Exception:  # The cache is damaged or read-only. Any other error recurs below.
         with suppress(OSError, RuntimeError):
             numba.njit(cache=True)(function).recompile()  # clears the entry, for the next process
         return jit(signature)(function)

@@ -1,6 +1,7 @@
-"""Keeps a fork from happening while Numba loads or compiles: the child would inherit its locks."""
+"""Blocks `fork` while Numba loads or compiles, because the child would inherit held locks."""
 
-# These take locks before a fork too. Hooks run from the last registered, so ours then comes first.
+# These modules also take locks before a fork. Such hooks run in reverse order of registration, so
+# importing the modules first makes our hook run before theirs, which avoids a deadlock.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os

@@ -1,6 +1,6 @@
-"""The passes over one row, or over a vector of rows.
+"""Emits the passes over one row, or over several rows with one in each SIMD lane.
 
-A sum's order depends on the row's length alone, so both give the same bits.
+The order of a sum depends only on the row's length, so both layouts give the same bits.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,9 @@ from arrayops_fused.cpu._places import Places
 from arrayops_fused.cpu._running import MaxBefore, SumBefore, Total
 from arrayops_fused.cpu._vectors import I64, ROW_VECTOR_BYTES, Value, Vectors, least, loop
 
-_RUN = 8  # this many terms are added plainly, and then their sum is added with compensation
-_MOST_UNROLLED = 4  # primitives; around so few, a loop's own instructions are half the work
+_RUN = 8  # Terms are summed in runs of this length, and the runs are summed with compensation.
+# A loop body of at most this many primitives is unrolled, as loop overhead would be half the work.
+_MOST_UNROLLED = 4
 _ENTRIES_AHEAD, _BYTES_AHEAD = 8, 2048
 
 
@@ -26,7 +27,7 @@ class Passes:
         self.places, self.row_size = places, places.sizes.row
         self.numbers, self.slots = places.numbers(numbers), kernel.slots
         self.count: Value | None = None
-        """How many of the lanes across rows are in use."""
+        """The number of lanes in use when each lane holds a row. None means all of them."""
 
     def pack(self) -> None:
         def copy(entry: Value, count: Value | None) -> None:
@@ -131,10 +132,10 @@ class Passes:
             with loop(self.builder, start, stop, step) as entry:
                 visit(entry, self.count)
 
-    # Fetching ahead, so that memory and arithmetic work at the same time
+    # Prefetching, which overlaps memory access with arithmetic
 
     def _fetch_ahead(self, each: Pass, entry: Value) -> None:
-        """Ask for the next row's operands and this one's outputs, spread over the passes."""
+        """Prefetch the next row's operands and this row's outputs, spread over the passes."""
         kernel, places = self.kernel, self.places
         first_output = kernel.array_of(0)
         arrays = [
@@ -152,7 +153,7 @@ class Passes:
                 self.vectors.fetch(kernel.dtypes[array], address)
 
     def _fetch_later_rows(self) -> None:
-        """Across rows, for the arrays that have one number a row."""
+        """When each lane holds a row, prefetch the arrays that have one element per row."""
         kernel, places, nodes = self.kernel, self.places, self.kernel.nodes
         arrays = [node.detail for node in nodes if node.op == "load" and not node.in_row]
         arrays += [
@@ -169,13 +170,14 @@ class Passes:
                 )
 
     def _fetch_later_entry(self, array: int, entry: Value) -> None:
-        """Across long rows, entries lie too far apart for the hardware to see them coming."""
+        """Prefetch entries of long strided rows, which are too far apart for the CPU to predict."""
         kernel = self.kernel
         if kernel.has_long_rows and not kernel.is_along and kernel.spacings[array] == "contiguous":
             later = self.places.of(array, self.builder.add(entry, I64(_ENTRIES_AHEAD)))
             self.vectors.fetch(kernel.dtypes[array], later.address)
 
-    # Sums and maxima. In a long row, entry i goes to share i mod the lanes of a vector along it.
+    # Sums and maxima. A long row is reduced as n interleaved partial results, the `shares`: entry i
+    # goes to share i mod n, where n is the number of lanes in a vector along a row.
 
     def _reduce(self, each: Pass, known: dict[int, Value]) -> dict[int, Value]:
         reduce = self._reduce_along if self.kernel.is_along else self._reduce_across
@@ -210,7 +212,7 @@ class Passes:
     def _reduce_shares(
         self, each: Pass, known: dict[int, Value], first: Value, step: int
     ) -> list[Total]:
-        """Reduce every `step`th entry from `first`; along a row, in all lanes at once."""
+        """Reduce every `step`th entry from `first`. Along a row, each lane reduces one share."""
         b, nodes = self.builder, [self.kernel.nodes[index] for index in each.reductions]
         totals = [self._new_total(node, self.kernel.has_long_rows) for node in nodes]
         first = b.add(self.places.start, first)

@@ -1,4 +1,4 @@
-"""Where things lie while a kernel runs: its sizes, its arrays' entries, and scratch memory."""
+"""Emits a kernel's address arithmetic, for its sizes, its arrays and its scratch memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,10 +35,10 @@ class Places:
         self.origins, self.state = words[:count], LaunchState._make([*words[count:], claimed])
 
         self.bases: Sequence[Value] = ()
-        """Each array's address at the start of the row in hand."""
+        """Each array's address at the start of the current row."""
         self.row_index = self.segment = self.start = I64(0)
         self.stop = self.sizes.row
-        """With `start`, the entries in hand."""
+        """The current task covers the row's entries from `start` up to `stop`."""
 
     def locate(self, index: Value) -> list[Value]:
         """Each array's address at a flat index of the outer loops."""

@@ -1,4 +1,4 @@
-"""What a loop carries from one vector to the next: sums, maxima and scans."""
+"""The accumulators that a loop carries from one vector to the next: sums, maxima and scans."""
 
 import math
 from typing import Any
@@ -13,13 +13,13 @@ def _larger(builder: Any, x: Value, y: Value) -> Value:
 
 
 def _lost(builder: Any, x: Value, y: Value, total: Value) -> Value:
-    """What rounding took from x + y, exactly, by Knuth's two-sum."""
+    """The exact rounding error of `total` = x + y, by Knuth's two-sum."""
     added = builder.fsub(total, x)
     return builder.fadd(builder.fsub(x, builder.fsub(total, added)), builder.fsub(y, added))
 
 
 class Total:
-    """A running sum or maximum, in the vector that `high` points to."""
+    """A running sum or maximum, stored at `high`. A compensated sum keeps its error at `low`."""
 
     def __init__(self, vectors: Vectors, op: str, high: Value, low: Value | None = None) -> None:
         self._vectors, self._builder, self._is_sum = vectors, vectors.builder, op != "row_max"
@@ -32,14 +32,14 @@ class Total:
         return self
 
     def begin_with(self, term: Value) -> None:
-        """`add` to a total that is fresh, and so can lose nothing."""
+        """Store the first term of a total that was just reset. This has no rounding error."""
         self._builder.store(term, self._high)
 
     def combine(self, x: Value, y: Value) -> Value:
         return self._builder.fadd(x, y) if self._is_sum else _larger(self._builder, x, y)
 
     def add(self, term: Value, count: Value | None = None, factor: Value | None = None) -> None:
-        """Only a total with no compensation takes a factor."""
+        """Accumulate `term`, times `factor` if given. Only an uncompensated sum takes a factor."""
         b, vectors = self._builder, self._vectors
         old = b.load(self._high)
         if factor is None:
@@ -61,7 +61,7 @@ class Total:
 
 
 class _Scan:
-    """Scans a vector's lanes as a tree, and then adds what came from the vectors before it."""
+    """An exclusive scan: a tree scan in each vector, combined with the carry from earlier ones."""
 
     def __init__(self, vectors: Vectors, reverse: bool) -> None:
         self._vectors, self._builder = vectors, vectors.builder

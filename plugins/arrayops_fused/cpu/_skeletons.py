@@ -1,7 +1,7 @@
-"""The loops over tasks and rows, around the passes. They know no op.
+"""Emits the loops over tasks and rows that surround the passes. They are the same for every op.
 
-Lanes run either along a row, or across neighbouring rows. The second also serves elementwise ops,
-whose rows have one entry, and pairs of points. A scan always runs along its row.
+SIMD lanes run either along one row or across neighbouring rows. The second layout also serves
+elementwise ops, whose rows have one entry, and pairs of points. A scan always runs along its row.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,9 +29,10 @@ class _Tasks:
         self.places, self.sizes, self.passes = places, places.sizes, passes
 
     def run_all(self) -> None:
-        """Claim tasks until none is left.
+        """Claim batches of tasks from a shared counter until none is left.
 
-        Long claims keep threads off one another's pages, and short ones let them end together.
+        Batches shrink as the work runs out. Large ones keep threads on separate memory pages, and
+        small ones let the threads finish together.
         """
         b, tasks, threads = self.builder, self.sizes.tasks, self.places.state.threads
         claimed = b.inttoptr(self.places.state.claimed, I64.as_pointer())
@@ -88,7 +89,7 @@ class _Tasks:
 
     @contextmanager
     def _folding(self, is_over_lanes: bool, bases: Sequence[Value], block: Value) -> Iterator[None]:
-        """Start the sums, and store them at the end, if this is the loop that they run over."""
+        """Zero the sums before the enclosed loop and store them after it, if they run over it."""
         kernel, vectors, places, passes = self.kernel, self.vectors, self.places, self.passes
         outputs = kernel.folded if is_over_lanes == kernel.folds_lanes else ()
 

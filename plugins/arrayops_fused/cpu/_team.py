@@ -1,8 +1,9 @@
-"""How threads share a kernel's call, in native code, so that none of them waits for the GIL.
+"""Shares a kernel call among threads. This is compiled code, so no thread waits for the GIL.
 
-The caller posts the call on a board, with a number of seats. A helper takes a seat, runs the same
-call with scratch memory of its own, and signs off. Kernels claim tasks until none is left, so it
-does not matter how many helpers turn up. The helpers are our own, or an OpenMP team.
+The caller writes the call to a shared struct, the `board`, with the number of helper threads that
+may join, the `seats`. Each helper takes a seat, runs the same call with its own scratch memory, and
+counts itself finished. Kernels claim tasks until none is left, so any number of helpers gives the
+same result. The helpers are either our own threads or an OpenMP team.
 """
 
 import sys
@@ -15,18 +16,18 @@ from numba.extending import intrinsic, register_jitable
 
 from arrayops_fused.cpu._vectors import I64
 
-# Offsets on the board: nine words, and then a C `fenv_t`.
+# These are byte offsets into the board, which holds nine 64-bit words and then a C `fenv_t`.
 _SEATS, _FINISHED, _KERNEL, _LAYOUT = 0, 8, 16, 24
 _ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = 32, 40, 48, 56
 DEPARTED, _FLOAT_MODE, BOARD_BYTES = 64, 72, 128
 
-# Waking a thread can take as long as a whole call, so an idle helper stays for this many yields.
+# Waking a thread can take as long as a whole call, so an idle helper spins for this many yields.
 _PATIENCE = 1000
 
 _yield = numba.types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", numba.int32()
 )
-# A helper rounds and flushes subnormal numbers as the caller does, or bits would depend on threads.
+# Helpers copy the caller's rounding and flush-to-zero modes, so that every thread rounds alike.
 _get_float_mode = numba.types.ExternalFunction("fegetenv", numba.int32(numba.int64))
 _set_float_mode = numba.types.ExternalFunction("fesetenv", numba.int32(numba.int64))
 
@@ -41,7 +42,7 @@ def lead(
     scratch: int,
     scratch_bytes: int,
 ) -> None:
-    """Run a kernel. It returns, and so can be interrupted, only when no helper is writing."""
+    """Run a kernel and wait for its helpers, so that none is still writing after an interrupt."""
     if seats:
         _post(board, seats, kernel, layout, addresses, numbers, scratch, scratch_bytes)
     _call(kernel, layout, addresses, numbers, scratch)
@@ -86,7 +87,7 @@ def lead_openmp(
 def join_openmp(board: int) -> None:
     seat = _add(board + _SEATS, -1)
     if seat > 0:
-        own_mode = _blank_board()  # the thread is only lent to us
+        own_mode = _blank_board()  # The thread belongs to OpenMP, so its mode is restored.
         _get_float_mode(own_mode)
         _serve(board, seat - 1)
         _set_float_mode(own_mode)
@@ -128,7 +129,7 @@ def _serve(board: int, seat: int) -> None:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _blank_board(typing: Any) -> Any:
-    """On the caller's stack."""
+    """Allocate an uninitialised board on the caller's stack, and return its address."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once(builder, I64, BOARD_BYTES // 8), I64)
@@ -136,7 +137,7 @@ def _blank_board(typing: Any) -> Any:
     return numba.int64(), emit
 
 
-# Atomic operations on the word at an address. Each returns what was there.
+# Atomic operations on the word at an address. Each returns the word's previous value.
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -1,4 +1,4 @@
-"""Our threads. Numba's own layers die in a forked child or under concurrent callers."""
+"""The thread pool. Numba's threading layers abort in a forked child or with concurrent callers."""
 
 import ctypes
 import os
@@ -28,7 +28,7 @@ class _Helpers:
         self._woken = 0
 
     def wake(self, count: int) -> None:
-        # A helper's future would not show that it has left: to finish, it needs the GIL.
+        # Exits are counted on the board, because a future cannot complete until it gets the GIL.
         departed = self._memory[_team.DEPARTED // 8]
         with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
             while self._woken - departed < count:
@@ -56,10 +56,11 @@ def _openmp_functions() -> tuple[Any, Any]:
 
 
 def run_together(thread_count: int, openmp: OpenMP | None, *call: int) -> None:
-    """Make a call, given as to `_team.lead`, on this thread and up to `thread_count - 1` others.
+    """Run a kernel on this thread and up to `thread_count - 1` others.
 
-    A library's idle OpenMP threads spin on the cores that ours would need, so they get the work.
-    While our helpers are with another caller, the cores are busy, and this one works alone.
+    `call` holds the arguments of `_team.lead` from `kernel` on. If the array library has an OpenMP
+    team, that team does the work, because its idle threads spin on the cores that ours would need.
+    If another caller is using our helpers, the cores are busy, so this call runs on one thread.
     """
     if thread_count > 1 and openmp:
         lead, member = _openmp_functions()

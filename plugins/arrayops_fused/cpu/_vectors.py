@@ -1,4 +1,4 @@
-"""The primitives on SIMD vectors, as LLVM instructions.
+"""Emits the primitives as LLVM instructions on SIMD vectors.
 
 Vectors are explicit, so nothing depends on an auto-vectoriser, and no fast-math flag is needed. An
 element gets the same arithmetic in any lane, and so the same bits.
@@ -18,7 +18,7 @@ Value: TypeAlias = Any
 """An LLVM value."""
 
 ROW_VECTOR_BYTES = 128
-"""Along a row, on any hardware, for the order of a sum depends on it."""
+"""The size of a vector along a row. It fixes the order of a sum, so it is the same on every CPU."""
 CACHE_LINE = 64
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -38,7 +38,7 @@ _COMPARISONS = {"less": "<", "equal": "=="}
 
 
 Spacing: TypeAlias = Literal["uniform", "contiguous", "scattered"]
-"""How an array's elements lie under a vector's lanes. If uniform, all lanes share one."""
+"""How a vector's elements are spaced in memory. If "uniform", all lanes share one element."""
 
 
 class Place(NamedTuple):
@@ -107,7 +107,7 @@ class Vectors:
         return self.lane(vector, 0)
 
     def first_lanes(self, count: Value | None, vector: Value, fill: Value) -> Value:
-        """`vector` in its first `count` lanes, and `fill` in the others. None counts all."""
+        """`vector` in the first `count` lanes and `fill` in the rest. None keeps every lane."""
         return (
             vector if count is None else self.builder.select(self._are_first(count), vector, fill)
         )
@@ -116,28 +116,28 @@ class Vectors:
         return self.builder.icmp_signed("<", self._lane_numbers, self.count_from(count, 0))
 
     def count_from(self, first: Value, step: int) -> Value:
-        """The ints first, first + step, and so on. The step is 0 or 1."""
+        """The integer vector first, first + step, and so on. The step is 0 or 1."""
         start = self.splat(self.builder.trunc(first, self._ints.element))
         return self.builder.add(start, self._lane_numbers) if step else start
 
     def shifted(self, vector: Value, by: int, fill: float) -> Value:
-        """Each lane moved up `by` places, which may be negative, with `fill` coming in."""
+        """Shift the lanes up by `by`, or down if it is negative. Vacated lanes get `fill`."""
         sources = [i - by if 0 <= i - by < self.lanes else self.lanes for i in range(self.lanes)]
         return self.builder.shuffle_vector(vector, self.constant(fill), _indices(*sources))
 
     def lane(self, vector: Value, index: int) -> Value:
-        """One lane's value in all."""
+        """Broadcast one lane's value to all lanes."""
         return self._pick(vector, [index] * self.lanes)
 
     def across_lanes(self, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
-        """Combine the lanes by halving. Every lane gets the result."""
+        """Reduce the lanes as a binary tree. Every lane gets the result."""
         half = self.lanes // 2
         while half:
             vector = combine(vector, self._pick(vector, [i ^ half for i in range(self.lanes)]))
             half //= 2
         return self.lane(vector, 0)
 
-    # Memory. A `count` of None is a whole vector.
+    # Memory access. `count` is the number of lanes in use, and None means all of them.
 
     def for_each(
         self,
@@ -146,7 +146,7 @@ class Vectors:
         visit: Callable[[Value, Value | None], None],
         reverse: bool = False,
     ) -> None:
-        """Visit the index and count of each vector in a range."""
+        """Call `visit(index, count)` for each vector in a range. The last one may be partial."""
         b, lanes = self.builder, I64(self.lanes)
         left_over = b.urem(b.sub(stop, start), lanes)
         last = b.sub(stop, left_over)
@@ -163,7 +163,7 @@ class Vectors:
             part()
 
     def fetch(self, dtype: str, address: Value) -> None:
-        """Start to bring a vector into the second cache. Any address is harmless."""
+        """Prefetch a vector into the L2 cache. A prefetch cannot fault, so any address is safe."""
         b = self.builder
         for offset in range(0, self.lanes * ITEM_SIZE[dtype], CACHE_LINE):
             line = b.inttoptr(b.add(address, I64(offset)), I8.as_pointer())
@@ -206,7 +206,7 @@ class Vectors:
         self.builder.store(value, self.builder.inttoptr(address, value.type.as_pointer()), align=1)
 
     def _masked(self, access: str, result: Any, at: Value, count: Value, vector: Value) -> Value:
-        """An access to the first `count` lanes, which cannot fault on the others."""
+        """Load or store the first `count` lanes. The masked lanes cannot fault."""
         b, element = self.builder, vector.type.element
         args = [b.inttoptr(at, vector.type.as_pointer()), I32(1), self._are_first(count)]
         args.insert(3 if access == "load" else 0, vector)
@@ -217,13 +217,13 @@ class Vectors:
     def _each_lane(
         self, place: Place, vector: Value, count: Value | None
     ) -> Iterator[tuple[Value, Value]]:
-        """A loop over each lane's address in an array, and its pointer in the `vector` variable."""
+        """Loop over the lanes, yielding each one's address in the array and in `vector`."""
         b = self.builder
         lanes = b.bitcast(vector, vector.allocated_type.element.as_pointer())
         with loop(b, I64(0), I64(self.lanes) if count is None else count) as lane:
             yield b.add(place.address, b.mul(lane, place.stride)), b.gep(lanes, [lane])
 
-    # Conversions. Only float32 is ever stored in 16 bits.
+    # Conversions to and from storage. The 16-bit floats are always computed in float32.
 
     def _widen(self, dtype: str, stored: Value) -> Value:
         builder = self.builder
@@ -261,9 +261,10 @@ class Vectors:
         return self._repeated(self._ints.element(value))
 
     def _repeated(self, constant: Value) -> Value:
-        """Spelt out lane by lane, constants would be most of the text that LLVM has to read."""
+        """A constant vector in LLVM's `splat` syntax. Listing every lane would bloat the IR."""
         vector = ir.FormattedConstant(constant.type, f"splat ({constant})")
-        vector.type = self._vector_of(constant.type)  # given at once, it would repeat the text
+        # The type is set afterwards, because the constructor would repeat the text for each lane.
+        vector.type = self._vector_of(constant.type)
         return vector
 
     def _pick(self, vector: Value, lanes: list[int]) -> Value:

@@ -1,4 +1,4 @@
-"""Calls of NVIDIA's bindings, which return a status and then their results."""
+"""Checks calls to NVIDIA's bindings, which return a status followed by their results."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ from arrayops_fused.cuda._failures import CudaError
 
 
 def checked(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
-    """The function's result, or a tuple if it has several."""
+    """Call `function` and return its result, or a tuple of several. Raise CudaError on failure."""
     try:
         status, *results = function(*args)
     except RuntimeError as error:  # the library is not installed

@@ -1,4 +1,4 @@
-"""All that needs a GPU: loading a kernel and launching it. Nothing here waits for the device."""
+"""Loads and launches kernels. Only this module needs a GPU, and it never waits for the device."""
 
 from array import array
 from typing import Any
@@ -8,7 +8,8 @@ from cuda.bindings import driver, nvrtc
 from arrayops_fused.cuda._calls import checked
 from arrayops_fused.cuda._nvrtc import cubin
 
-_LEGACY_STREAM = 1  # CuPy and torch call it 0, which the bindings can be set to read otherwise
+# CuPy and torch call this stream 0, but the bindings can be set to read 0 as the per-thread stream.
+_LEGACY_STREAM = 1
 
 
 def describe() -> str:
@@ -33,7 +34,8 @@ class Device:
         )
         self._architecture = f"sm_{major}{minor}"
         self._context = checked(driver.cuDevicePrimaryCtxRetain, device)
-        self._functions: dict[str, Any] = {}  # never unloaded: a captured graph may hold one
+        # Kernels are never unloaded, because a captured CUDA graph may still refer to one.
+        self._functions: dict[str, Any] = {}
 
     def load(self, source: str) -> Any:
         if source not in self._functions:

@@ -1,4 +1,4 @@
-"""What happens when CUDA cannot serve a call: one warning, and the next implementation runs."""
+"""Handles CUDA failures: the first one warns, and the call goes to the next implementation."""
 
 import warnings
 

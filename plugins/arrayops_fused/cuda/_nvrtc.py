@@ -1,4 +1,4 @@
-"""Has NVRTC compile a kernel, or loads it from the cache on disk. Neither needs a GPU."""
+"""Compiles a kernel with NVRTC, or loads it from the cache on disk. Neither needs a GPU."""
 
 import hashlib
 import os
@@ -40,7 +40,7 @@ def cubin(source: str, architecture: str) -> bytes:
     key = (header("conversions"), source, architecture, _OPTIONS, checked(nvrtc.nvrtcVersion))
     folder = Path(os.path.expanduser(os.environ.get("ARRAYOPS_CACHE_DIR") or "~/.cache/arrayops"))
     path = folder / f"{_digest(repr(key).encode()).hex()}.cubin"
-    # The driver trusts the sizes inside a cubin, so a file starts with a digest of the rest.
+    # The driver does not validate a cubin, so each file starts with a checksum of its contents.
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _digest(stored[_DIGEST_BYTES:]):

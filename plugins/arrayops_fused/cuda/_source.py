@@ -1,4 +1,4 @@
-"""Writes a scheduled formula as CUDA C++, around the loops in teams.cuh."""
+"""Generates CUDA C++ for a scheduled formula, using the loops in teams.cuh."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,9 @@ from arrayops_fused._lowering import REDUCTIONS
 from arrayops_fused._schedule import Pass
 
 RUN = 16
-"""This many terms are added plainly, and then their sum is added with compensation."""
+"""Terms are summed in runs of this length, and the runs are summed with compensation."""
 MOST_THREADS = 512
-"""In a block. It leaves each thread 128 registers."""
+"""The most threads in a block. This limit leaves each thread 128 registers."""
 MOST_LOOPS = 8
 
 _TYPES = {"float32": ("float", "unsigned"), "float64": ("double", "unsigned long long")}
@@ -52,7 +52,7 @@ class Kernel(NamedTuple):
     passes: tuple[Pass, ...]
     outputs: tuple[int, ...]
     dtypes: tuple[str, ...]
-    """Of the operands and then the outputs."""
+    """The dtypes of the operands, followed by those of the outputs."""
     is_uniform: tuple[bool, ...]
     """For each operand, whether a thread's values all come from one element."""
     is_along: bool
@@ -67,7 +67,7 @@ class Kernel(NamedTuple):
 
     @property
     def number_count(self) -> int:
-        """With padding, up to a whole word."""
+        """The number of scalar arguments, padded so that they fill whole 8-byte words."""
         return sum(node.op == "number" for node in self.nodes) // 2 * 2 + 2
 
     @property
@@ -82,7 +82,7 @@ def header(name: str) -> str:
 
 @lru_cache(maxsize=1024)
 def source(kernel: Kernel) -> str:
-    """The program, less the header `conversions`. Its function is named `kernel`."""
+    """The kernel's source, without conversions.cuh. Its entry point is named `kernel`."""
     constants = {
         "ARRAYS": len(kernel.dtypes),
         "NUMBERS": kernel.number_count,
@@ -123,7 +123,10 @@ def _block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
 
 
 class _Writer:
-    """Node n is the variable vn. `i` counts a thread's values, and `i % ROWS` is the row of one."""
+    """Writes a kernel's body, in which node n is the variable `vn`.
+
+    In the generated code, `i` indexes a thread's values, and value `i` belongs to row `i % ROWS`.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.nodes = kernel, kernel.nodes

@@ -1,4 +1,4 @@
-// The conversions that have no C++ spelling without the toolkit's headers.
+// Conversions of 16-bit floats. They use PTX so that the CUDA toolkit's headers are not needed.
 
 __device__ inline float from_float16(unsigned short bits) {
   float x;

@@ -1,5 +1,5 @@
-// The primitives, and a thread's few elements of an array. `Float` is the working type, and `Int`
-// is unsigned and as wide.
+// Scalar primitives, and `Packet`, which holds the few elements of an array that a thread works on.
+// `Float` is the working type, and `Int` is the unsigned integer of the same width.
 
 #define DEVICE __device__ __forceinline__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
@@ -15,7 +15,7 @@ DEVICE Float infinity() { return __uint_as_float(0x7F800000); }
 DEVICE Float not_a_number() { return __uint_as_float(0x7FC00000); }
 DEVICE i64 smaller(i64 x, i64 y) { return x < y ? x : y; }
 
-// How elements are stored, and the word that they travel in.
+// Storage formats. `Stored` is one element in memory, and `Word` is the register it is packed into.
 
 struct Working {
   using Stored = Int;
@@ -51,14 +51,14 @@ struct Position {
   static DEVICE Int widen(Stored bits) { return bits; }
 };
 
-// Some elements of an array: where the first is, the bytes to the next, and how many exist.
+// A strided range of elements: the first one's address, the stride in bytes, and how many exist.
 struct Place {
   char* first;
   i64 stride;
   int count;
 };
 
-// N elements as they are stored. They are widened only when used, so that loads overlap.
+// N elements in their storage format. They are widened only when used, so that loads can overlap.
 template <class Format, int N>
 class Packet {
   using Stored = typename Format::Stored;
@@ -71,7 +71,8 @@ class Packet {
     Word at[WORDS];
   } words;
 
-  // Strides and alignment are tested as the kernel runs, so a new layout compiles nothing.
+  // Whether one vector load or store can move the packet. Strides and alignment are tested at run
+  // time, so a new layout needs no recompilation.
   static DEVICE bool is_whole(Place place) {
     return N > 1 && N >= PER_WORD && place.count == N && place.stride == i64(sizeof(Stored)) &&
            u64(place.first) % alignof(Words) == 0;
@@ -87,7 +88,7 @@ class Packet {
  public:
   DEVICE auto operator[](int i) const { return Format::widen(bits(i)); }
 
-  // Elements are set in order, from the first.
+  // Elements must be set in order from the first, because a word's first element clears the word.
   DEVICE void set(int i, Float x) { set_bits(i, Format::narrow(x)); }
 
   DEVICE void load(Place place) {

@@ -1,38 +1,43 @@
-// The loops around a scheduled formula. They know no op.
+// The loops around a scheduled formula. They are the same for every op.
 //
-// A team of threads works on one item. Each thread computes WIDTH values at a time, which lie
-// either ALONG a row, or across neighbouring rows. The second also serves elementwise ops, whose
-// rows have one entry, and pairs of points. If the team WALKS, its members take different rows,
-// for several rounds; `fold` sums an output over all of those.
+// A team of threads, its members, works on one item: a row, or a group of rows. Each thread
+// computes WIDTH values at a time, which lie either ALONG a row or across neighbouring rows. The
+// second layout also serves elementwise ops, whose rows have one entry, and pairs of points. If
+// WALKS is set, members take different rows for several rounds, and `fold` sums an output over
+// them.
 //
-// A sum's order depends on the row's length alone, so every team gives the same bits. The row is cut
-// into segments, and a segment into chunks, which are dealt round to `shares`. A share adds its
-// entries in runs, and the runs with compensation. Shares, then segments, are added as a binary tree.
+// The order of a sum depends only on the row's length, so every team size gives the same bits. A
+// row is cut into segments, and a segment into chunks, which go round-robin to partial sums called
+// `shares`. A share adds its entries in runs of RUN, and adds the runs with compensation. The
+// shares, and then the segments, are added as a binary tree.
 
-constexpr int ROWS = ALONG ? 1 : WIDTH;  // that a thread has in hand
+constexpr int ROWS = ALONG ? 1 : WIDTH;  // the number of rows that a thread works on at once
 [[maybe_unused]] constexpr int SLOTS = RESIDENT_RUNS ? RESIDENT_RUNS * RUN / WIDTH : 1;
 constexpr bool MAY_SPLIT = HAS_RUNS && !RESIDENT_RUNS && !WALKS;
 constexpr bool TAKES_TURNS = MAY_SPLIT && !ALONG;  // a thread may have several shares
 constexpr int WARP = 32;
 
-// The argument, as _launch.py packs it. Strides are in bytes, for the operands and then the outputs.
+// The kernel's argument, as _launch.py packs it. Arrays list the operands and then the outputs.
+// Strides are in bytes.
 struct Call {
   char* addresses[ARRAYS];
-  Float* partials;  // each segment's totals, which outlive a launch
+  Float* partials;  // each segment's totals, kept from one launch to the next
   i64 stage;        // with several segments, the one pass that this launch makes
   i64 items, row, segments, segment_size, shares, lanes, rounds;
-  i64 low_bits, member_bits;  // a thread's index holds some bits of its item, and then its member
+  // The lowest `low_bits` of a thread's index belong to its item. The next `member_bits` say which
+  // member of the team it is.
+  i64 low_bits, member_bits;
   i64 loop_count;
   i64 row_strides[ARRAYS], lane_strides[ARRAYS];
   struct {
     i64 size, strides[ARRAYS];
-  } loops[MOST_LOOPS];  // over the items, from the fastest
+  } loops[MOST_LOOPS];  // the loops over the items, innermost first
   Float numbers[NUMBERS];
 };
 
 __shared__ Float exchanged[MOST_THREADS];
 
-// `x` as the thread has it whose index differs from this one's in the bit `distance`.
+// Returns the `x` of the thread whose index is `threadIdx.x ^ distance`.
 DEVICE Float exchange(Float x, int distance) {
   if (distance < WARP) return __shfl_xor_sync(0xFFFFFFFF, x, distance);
   exchanged[threadIdx.x] = x;
@@ -121,7 +126,7 @@ class Team {
     return {row + entry * call.row_strides[array], stride, count(entry)};
   }
 
-  // Of an array with one element for each row. One thread writes it.
+  // Locates this row's element in an array with one element per row. Only one thread writes it.
   DEVICE Place per_row(int array, bool to_write = false) const {
     Place place = at(array, 0);
     if (ALONG) place.count = exists();
@@ -134,8 +139,8 @@ class Team {
     for (int turn = 0; turn < turns(); ++turn) for_share(first_share() + turn, visit, [] {});
   }
 
-  // Makes one pass, in which `visit` adds to `totals`; bit n of MAXIMA is set if the nth ROWS of
-  // them are maxima. Returns false if they are complete only after this launch.
+  // Makes one pass over the row, in which `visit` adds to `totals`. Bit n of MAXIMA is set if the
+  // nth reduction is a maximum. Returns false if the totals are partial until a later launch.
   template <unsigned MAXIMA, int N, class Visit>
   DEVICE bool reduce(int pass, Float (&totals)[N], Visit visit) const {
     const auto is_max = [](int i) { return MAXIMA >> (i / ROWS) & 1; };
@@ -188,7 +193,7 @@ class Team {
     if (exists() && member == 0) *output = round == 0 ? sum : *output + sum;
   }
 
-  // Moves a walking team on to its next rows, if there are any.
+  // Moves on to the team's next rows if WALKS is set. Returns false when there are none.
   DEVICE bool advance() {
     lane += WIDTH << int(call.member_bits);
     return WALKS && ++round < int(call.rounds);
