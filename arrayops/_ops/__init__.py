@@ -1,1 +1,1 @@
-"""The ops, by family. Each is a formula, a derivative rule, a bound and a public function."""
+"""The ops, by family. Each has a formula, a derivative rule, error bounds and a function."""

@@ -1,4 +1,4 @@
-"""Pieces of formulas that keep tails, zeros and infinities right."""
+"""Helpers that formulas use to handle zeros, infinities, NaN and masks."""
 
 import math
 from collections.abc import Mapping
@@ -9,18 +9,21 @@ from arrayops._formula import Formula, Math, Products, added
 
 
 def weighted(xp: Math, weight: Array, x: Array) -> Array:
-    """weight · x, where a weight of 0 beats an infinity but not a NaN."""
+    """weight · x, except that a weight of 0 times an infinite x is 0. A NaN still gives NaN."""
     return weight * xp.where((weight == 0.0) & xp.isinf(x), 0.0, x)
 
 
 def nan_or_zero(xp: Math, x: Array) -> Array:
-    """NaN where x is and 0 elsewhere, and so is its derivative. Add it to a piecewise constant."""
+    """NaN where x is NaN and 0 elsewhere. The same holds for its derivative.
+
+    Adding it to a piecewise constant makes a NaN in x reach the result and its derivative.
+    """
     nan = xp.where(xp.isnan(x), x, 0.0)
     return nan * nan
 
 
 def any_unless_nan(xp: Math, is_so: Array, witness: Array) -> Array:
-    """Whether any entry of the row is so, and none of `witness`, which is bounded, is NaN."""
+    """Whether `is_so` holds anywhere in the row, and the bounded array `witness` has no NaN."""
     return xp.row_sum(xp.where(is_so, 1.0, 0.0) + 0.0 * witness) > 0.0
 
 
@@ -29,9 +32,10 @@ def masked(xp: Math, x: Array, keep: Array | None, fill: float) -> Array:
 
 
 def masked_partials(partials: Formula) -> Products:
-    """The rule of an op with one value a row, and entries that pass nothing on, not even NaN.
+    """The derivative rule of an op that gives one value for each row and ignores some entries.
 
-    `partials` gives, by operand, the partial derivative and where it is switched off.
+    `partials` returns, for each operand, the partial derivative and a mask of the ignored entries.
+    Those entries contribute exactly 0, even if the partial, cotangent or tangent is NaN.
     """
 
     def times(xp: Math, v: Array, partial: Array, is_off: Array) -> Array:
@@ -48,7 +52,7 @@ def masked_partials(partials: Formula) -> Products:
 
 
 def nan_unless(xp: Math, is_inside: Array) -> Array:
-    """A factor for a derivative whose formula goes on beyond the op's domain."""
+    """A factor of 1 or NaN, which makes a derivative NaN outside the op's domain."""
     return xp.where(is_inside, 1.0, math.nan)
 
 

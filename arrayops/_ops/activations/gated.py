@@ -14,11 +14,11 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def _clipped(xp: Math, x: Array, far: float) -> Array:
-    """x, but no farther out than where the gate is exactly 0 or 1, so that nothing overflows."""
+    """x clipped to ±far, where the gate is already exactly 0 or 1, so that nothing overflows."""
     return xp.where(x < -far, -far, xp.where(x > far, far, x))
 
 
-# silu, and gelu's approximation: x·σ(g), with g = a·x + b·x³
+# silu and gelu's tanh approximation are both x·σ(g), with g = a·x + b·x³.
 
 
 class _Logistic:
@@ -26,7 +26,7 @@ class _Logistic:
         self._a, self._b = a, b
 
     def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Scaled]:
-        """x clipped, g′, and e^-|g|."""
+        """Return x clipped, the derivative g′, and e^-|g|."""
         x = _clipped(xp, x, 1e3)
         g, rate = x, 1.0
         if self._b:
@@ -62,8 +62,24 @@ SILU = elementwise(
 
 @public(SILU)
 def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """x·sigmoid(x). At -inf, it and its derivatives are 0.
+    """Compute the sigmoid linear unit, x·sigmoid(x).
 
+    At -inf, the value and its derivatives are 0.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> silu(np.array([-np.inf, -715.0, np.inf]))
     array([-0.00000000e+000, -2.15651002e-308,              inf])
     """
@@ -78,10 +94,10 @@ _DENSITY_AT_0 = 1 / math.sqrt(2 * math.pi)
 
 
 class _Normal:
-    """x·Φ(x)."""
+    """The exact gelu, x·Φ(x), where Φ is the standard normal distribution function."""
 
     def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Scaled]:
-        """a = |x|, the ratio Φ(-a) / e^(-a²/2), and e^(-a²/2)."""
+        """Return a = min(|x|, 40), the ratio Φ(-a) / e^(-a²/2), and e^(-a²/2)."""
         a = -xp.minus_abs(x)
         a = xp.where(a > 40.0, 40.0, a)
         e = xp.scaled_gaussian(a)
@@ -121,21 +137,37 @@ def gelu(
     approximate: Literal["none", "tanh"] = "none",
     out: AnyArray | None = None,
 ) -> ArrayT:
-    """x·Φ(x), where Φ is the standard normal distribution. It keeps its precision far below 0.
+    """Compute the Gaussian error linear unit, x·Φ(x).
 
-    With `approximate="tanh"`, Φ(x) is (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+    Φ is the standard normal distribution function. The result keeps its precision far below 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    approximate : {"none", "tanh"}, default "none"
+        With "tanh", Φ(x) is replaced by (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> gelu(np.array([-10.0, 1.0, np.inf]))
     array([-7.61985302e-23,  8.41344746e-01,             inf])
     """
     return dispatch(GELU, x=x, approximate=approximate, out=out)
 
 
-# mish. With e = e^-|x|, its gate is n / d; each of these is a polynomial in e.
+# mish. Its gate, tanh(softplus(x)), is a ratio of polynomials in e = e^-|x|, with denominator d.
 
 
 def _mish_parts(xp: Math, x: Array) -> tuple[Array, Scaled, Array, Array]:
-    """x clipped, e in its scaled form and as an array, and d."""
+    """Return x clipped, e as a `Scaled`, e as an array, and d."""
     x = _clipped(xp, x, 1e3)
     scaled = xp.scaled_exp(xp.minus_abs(x))
     e = scaled.value
@@ -144,7 +176,7 @@ def _mish_parts(xp: Math, x: Array) -> tuple[Array, Scaled, Array, Array]:
 
 def _mish(xp: Math, x: Array) -> Array:
     near, scaled, e, d = _mish_parts(xp, x)
-    # Of the gate and 1 minus the gate, the smaller is known with the smaller error.
+    # Above 0 the gate is near 1, so the small term 1 - gate is computed, with a smaller error.
     above = x - near * (2.0 * e * e / d)
     return xp.where(x > 0.0, above, (scaled * near * (1.0 - e * (1.0 + e) / d)).value)
 
@@ -159,7 +191,7 @@ def _mish_slope(xp: Math, x: Array) -> Array:
 def _mish_curvature(xp: Math, x: Array) -> Array:
     x, _, e, d = _mish_parts(xp, x)
     decay = xp.scaled_exp(xp.where(x > 0.0, -2.0 * x, x))
-    # The logarithmic derivative of the gate's slope.
+    # `rate` is the gate's second derivative divided by its first.
     rate = 1.0 + xp.where(x > 0.0, 1.0, e) * (1.0 / (1.0 + e) - 4.0 * (1.0 + e) / d)
     return (decay * ((2.0 + x * rate) * (4.0 * (1.0 + e) / (d * d)))).value
 
@@ -175,8 +207,24 @@ MISH = elementwise(
 
 @public(MISH)
 def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """x·tanh(softplus(x)). At -inf, it and its derivatives are 0.
+    """Compute the mish activation, x·tanh(softplus(x)).
 
+    At -inf, the value and its derivatives are 0.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> ao.vjp(mish, np.array([-np.inf, 0.0, 4000.0]))[1](1.0)
     (array([-0. ,  0.6,  1. ]),)
     """

@@ -46,10 +46,24 @@ SELU_BACKWARD = backward(
 
 @public(SELU)
 def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """1.0507·x where x > 0, and 1.7581·(e^x - 1) elsewhere.
+    """Compute the scaled exponential linear unit: 1.0507·x if x > 0, else 1.7581·(e^x - 1).
 
-    At the kink, the derivative is the negative branch's, 1.7581.
+    The derivative at 0 is that of the negative branch, 1.7581.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> selu(np.array([-np.inf, -1e-20, 1.0]))
     array([-1.75809934e+00, -1.75809934e-20,  1.05070099e+00])
     """
@@ -58,8 +72,22 @@ def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 
 @public(SELU_BACKWARD)
 def selu_backward(grad: Data[ArrayT], x: ArrayLike, /) -> ArrayT:
-    """The gradient of `selu` at its input x, times `grad`.
+    """Compute the backward pass of `selu`: `grad` times the derivative at x.
 
+    Parameters
+    ----------
+    grad : array_like
+        The gradient with respect to the result of `selu`.
+    x : array_like
+        The input of `selu`. It broadcasts with `grad`.
+
+    Returns
+    -------
+    array
+        The gradient with respect to `x`, in the broadcast shape.
+
+    Examples
+    --------
     >>> selu_backward(1.0, np.array([0.0, 3000.0]))
     array([1.75809934, 1.05070099])
     """
@@ -89,8 +117,24 @@ ELU = elementwise(
 
 @public(ELU)
 def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
-    """x where x > 0, and alpha·(e^x - 1) elsewhere. The derivative at 0 is alpha.
+    """Compute the exponential linear unit: x if x > 0, else alpha·(e^x - 1).
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    alpha : float, default 1.0
+        The scale of the negative branch, and the derivative at 0. It must be finite.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> elu(np.array([-np.inf, -1e-20, 2.0]))
     array([-1.e+00, -1.e-20,  2.e+00])
     """
@@ -98,7 +142,7 @@ def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) 
 
 
 def _celu(xp: Math, x: Array, alpha: Array) -> Array:
-    # Where x / alpha is subnormal it has lost digits, and the result is x.
+    # A subnormal x / alpha has lost digits. The exact result rounds to x there, so x is used.
     t = xp.nonpositive(_negative_part(xp, x) / alpha)
     return xp.where(t > -xp.smallest_normal, x, alpha * xp.expm1(t))
 
@@ -123,8 +167,24 @@ CELU = elementwise(
 
 @public(CELU)
 def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
-    """x where x > 0, and alpha·(e^(x/alpha) - 1) elsewhere, for a positive `alpha`.
+    """Compute the continuously differentiable ELU: x if x > 0, else alpha·(e^(x/alpha) - 1).
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    alpha : float, default 1.0
+        The scale of the negative branch. It must be positive.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> celu(np.array([-np.inf, -1e-20, 2.0]), alpha=3)
     array([-3.e+00, -1.e-20,  2.e+00])
     """
@@ -161,10 +221,26 @@ LEAKY_RELU_BACKWARD = backward(
 def leaky_relu(
     x: Data[ArrayT], /, *, negative_slope: float = 0.01, out: AnyArray | None = None
 ) -> ArrayT:
-    """x where x > 0, and negative_slope·x elsewhere.
+    """Compute the leaky rectified linear unit: x if x > 0, else negative_slope·x.
 
-    The slope may be any finite number, and is the derivative at 0. With a slope of 0, -inf gives 0.
+    With a slope of 0, -inf gives 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    negative_slope : float, default 0.01
+        The derivative at and below 0. It may be any finite number.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> leaky_relu(np.array([-2.0, 3.0]), negative_slope=0.25)
     array([-0.5,  3. ])
     """
@@ -175,8 +251,24 @@ def leaky_relu(
 def leaky_relu_backward(
     grad: Data[ArrayT], x: ArrayLike, /, *, negative_slope: float = 0.01
 ) -> ArrayT:
-    """The gradient of `leaky_relu` at its input x, times `grad`.
+    """Compute the backward pass of `leaky_relu`: `grad` times the derivative at x.
 
+    Parameters
+    ----------
+    grad : array_like
+        The gradient with respect to the result of `leaky_relu`.
+    x : array_like
+        The input of `leaky_relu`. It broadcasts with `grad`.
+    negative_slope : float, default 0.01
+        The derivative at and below 0. It may be any finite number.
+
+    Returns
+    -------
+    array
+        The gradient with respect to `x`, in the broadcast shape.
+
+    Examples
+    --------
     >>> leaky_relu_backward(1.0, np.array([0.0, 3.0, np.nan]))
     array([0.01, 1.  ,  nan])
     """

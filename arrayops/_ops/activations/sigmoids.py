@@ -1,4 +1,4 @@
-"""The S-shaped functions, and their logarithm and inverse."""
+"""sigmoid, its logarithm and its inverse, and tanh."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def logistic(xp: Math, x: Array) -> Array:
 
 
 def _sigmoid_slope(xp: Math, x: Array) -> Array:
-    # σ(1 - σ) would be 0 wherever σ rounds to 1.
+    # The usual form, σ(1 - σ), would be 0 wherever σ rounds to 1.
     e = xp.exp(xp.minus_abs(x))
     return e / (1.0 + e * (2.0 + e))
 
 
 def _sigmoid_curvature(xp: Math, x: Array) -> Array:
-    # The tanh is 1 - 2σ without its cancellation near 0.
+    # tanh(-x/2) equals 1 - 2σ, but does not cancel near 0.
     return _sigmoid_slope(xp, x) * xp.tanh(-0.5 * x)
 
 
@@ -46,10 +46,24 @@ SIGMOID = elementwise(
 
 @public(SIGMOID)
 def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """1 / (1 + e^-x).
+    """Compute the logistic sigmoid, 1 / (1 + e^-x).
 
     Its derivative keeps its precision in both tails: at 20 it is 2.06e-9, not 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> sigmoid(np.array([-np.inf, -40.0, 0.0]))
     array([0.00000000e+00, 4.24835426e-18, 5.00000000e-01])
     """
@@ -73,8 +87,24 @@ LOG_SIGMOID = Op(
 
 @public(LOG_SIGMOID)
 def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """-log(1 + e^-x). Its derivative at 0 is 0.5.
+    """Compute the logarithm of the sigmoid, -log(1 + e^-x).
 
+    Its derivative at 0 is 0.5.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> log_sigmoid(np.array([-1000.0, 40.0]))
     array([-1.00000000e+03, -4.24835426e-18])
     """
@@ -85,7 +115,8 @@ def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 
 
 def _logit(xp: Math, x: Array) -> Array:
-    # Near 0.5, both 1 - x and 1 - 2m are exact. A subnormal m is scaled, or its odds overflow.
+    # With m = min(x, 1 - x), the magnitude is log1p((1 - 2m) / m). Both subtractions are exact near
+    # 0.5. A subnormal m is scaled up by 2^64, because the quotient could overflow.
     m = xp.where(x > 0.5, 1.0 - x, xp.where(x == 0.0, 0.0, x))
     is_subnormal = is_below_normal(xp, m)
     m = m * xp.where(is_subnormal, 2.0**64, 1.0)
@@ -115,10 +146,24 @@ LOGIT = elementwise(
 
 @public(LOGIT)
 def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """log(x / (1 - x)), the inverse of `sigmoid`. It keeps its precision near 0.5.
+    """Compute the log-odds, log(x / (1 - x)), which is the inverse of `sigmoid`.
 
-    It is -inf at 0, inf at 1, and NaN outside them.
+    The result keeps its precision near 0.5.
 
+    Parameters
+    ----------
+    x : array_like
+        Probabilities. 0 gives -inf, 1 gives inf, and a value outside [0, 1] gives NaN.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> logit(np.array([0.0, 0.5 + 2**-50, 2.0]))
     array([          -inf, 3.55271368e-15,            nan])
     """
@@ -129,7 +174,7 @@ def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 
 
 def _tanh_slope(xp: Math, x: Array) -> Array:
-    # 1 - tanh² would be 0 wherever tanh rounds to 1.
+    # The usual form, 1 - tanh², would be 0 wherever tanh rounds to 1.
     e = xp.scaled_exp(2.0 * xp.minus_abs(x))
     return (4.0 * e / (1.0 + e.value * (2.0 + e.value))).value
 
@@ -145,8 +190,24 @@ TANH = elementwise(
 
 @public(TANH)
 def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """The hyperbolic tangent, with a derivative that keeps its precision in both tails.
+    """Compute the hyperbolic tangent.
 
+    Its derivative keeps its precision in both tails.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> ao.vjp(tanh, np.array([0.0, 20.0]))[1](1.0)
     (array([1.0000000e+00, 1.6993417e-17]),)
     """

@@ -12,7 +12,7 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def _softplus(xp: Math, x: Array, beta: Array) -> Array:
-    # max(x, 0) + log(1 + e^-|βx|) / β, whose exponential cannot overflow.
+    # This is max(x, 0) + log(1 + e^-|βx|) / β, whose exponential cannot overflow.
     e = xp.scaled_exp(beta * xp.minus_abs(x))
     return xp.where(x > 0.0, x, 0.0) + (e.log1p() * (1.0 / beta)).value
 
@@ -22,7 +22,8 @@ def _softplus_slope(xp: Math, x: Array, beta: Array) -> Array:
 
 
 def _softplus_curvature(xp: Math, x: Array, beta: Array) -> Array:
-    # β·e / (1 + e)². With a large β, it is a normal number even where e is subnormal.
+    # This is β·e / (1 + e)². A large β makes it a normal number even where e is subnormal, so the
+    # numerator uses `scaled_exp` to keep its digits.
     t = beta * xp.minus_abs(x)
     e = xp.exp(t)
     return (xp.scaled_exp(t) * beta / (1.0 + e * (2.0 + e))).value
@@ -51,10 +52,26 @@ SOFTPLUS_BACKWARD = backward(
 
 @public(SOFTPLUS)
 def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None) -> ArrayT:
-    """log(1 + e^(beta·x)) / beta, for a positive `beta`.
+    """Compute softplus, log(1 + e^(beta·x)) / beta.
 
-    There is no threshold above which it turns into x. It is 0 at -inf and inf at inf.
+    There is no threshold above which it switches to x. It is 0 at -inf and inf at inf.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    beta : float, default 1.0
+        The sharpness of softplus's bend. It must be positive.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> softplus(np.array([-40.0, 0.0, 1000.0]))
     array([4.24835426e-18, 6.93147181e-01, 1.00000000e+03])
     """
@@ -63,8 +80,24 @@ def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = No
 
 @public(SOFTPLUS_BACKWARD)
 def softplus_backward(grad: Data[ArrayT], x: ArrayLike, /, *, beta: float = 1.0) -> ArrayT:
-    """grad · sigmoid(beta·x): the gradient of `softplus` at its input x.
+    """Compute the backward pass of `softplus`, grad·sigmoid(beta·x).
 
+    Parameters
+    ----------
+    grad : array_like
+        The gradient with respect to the result of `softplus`.
+    x : array_like
+        The input of `softplus`. It broadcasts with `grad`.
+    beta : float, default 1.0
+        The sharpness of softplus's bend. It must be positive.
+
+    Returns
+    -------
+    array
+        The gradient with respect to `x`, in the broadcast shape.
+
+    Examples
+    --------
     >>> softplus_backward(np.array([2.0, 2.0]), np.array([0.0, np.inf]))
     array([1., 2.])
     """
@@ -75,7 +108,7 @@ def softplus_backward(grad: Data[ArrayT], x: ArrayLike, /, *, beta: float = 1.0)
 
 
 def _softplus_inverse(xp: Math, x: Array, beta: Array) -> Array:
-    # Where beta·x is subnormal it has lost digits, and its logarithm is taken factor by factor.
+    # A subnormal beta·x has lost digits, so its logarithm is computed as log x + log beta.
     is_small = beta * x < xp.smallest_normal
     log_gap = xp.log(xp.where(is_small, x, _gap(xp, x, beta)))
     return x + (log_gap + xp.where(is_small, xp.log(beta), 0.0)) / beta
@@ -110,8 +143,24 @@ SOFTPLUS_INVERSE = elementwise(
 def softplus_inverse(
     x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None
 ) -> ArrayT:
-    """log(e^(beta·x) - 1) / beta, the inverse of `softplus`. It is -inf at 0 and NaN below.
+    """Compute the inverse of `softplus`, log(e^(beta·x) - 1) / beta.
 
+    Parameters
+    ----------
+    x : array_like
+        The input. 0 gives -inf, and a negative value gives NaN.
+    beta : float, default 1.0
+        The sharpness of softplus's bend. It must be positive.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> softplus_inverse(np.array([1e-300, 1000.0]))
     array([-690.7755279, 1000.       ])
     """

@@ -21,7 +21,8 @@ _LOG_2 = math.log(2)
 
 
 def _log1mexp(xp: Math, x: Array) -> Array:
-    # Of e^x and 1 - e^x, the smaller is known the more precisely.
+    # Only the smaller of e^x and 1 - e^x keeps its precision when rounded. So this uses log1p(-e^x)
+    # below -log 2, and log(-expm1(x)) above.
     is_far = x < -_LOG_2
     far = xp.log1p(-xp.exp(xp.nonpositive(xp.where(is_far, x, -1.0))))
     return xp.where(is_far, far, xp.log(-xp.expm1(xp.where(is_far, -1.0, x))))
@@ -48,8 +49,22 @@ LOG1MEXP = elementwise(
 
 @public(LOG1MEXP)
 def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """log(1 - e^x), for x <= 0. It is -inf at 0 and NaN above.
+    """Compute the logarithm of one minus an exponential, log(1 - e^x).
 
+    Parameters
+    ----------
+    x : array_like
+        The input. 0 gives -inf, and a positive value gives NaN.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> log1mexp(np.array([-1e-20, -50.0]))
     array([-4.60517019e+01, -1.92874985e-22])
     """
@@ -60,7 +75,7 @@ def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 
 
 def _logaddexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
-    """x1 - x2, which is 0 for equal infinities."""
+    """x1 - x2, but 0 and not NaN for equal infinities."""
     return xp.where(xp.isinf(x1) & (x1 == x2), 0.0, x1 - x2)
 
 
@@ -88,8 +103,24 @@ LOGADDEXP = Op(
 
 @public(LOGADDEXP)
 def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
-    """log(e^x1 + e^x2). An argument of -inf gets gradient 0, even if both are.
+    """Add two numbers in log space: log(e^x1 + e^x2).
 
+    An argument of -inf gets gradient 0, even if both are -inf.
+
+    Parameters
+    ----------
+    x1, x2 : array_like
+        The logarithms. They broadcast together.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the broadcast shape.
+
+    Examples
+    --------
     >>> logaddexp(np.array([0.0, -np.inf]), np.array([-50.0, -np.inf]))
     array([1.92874985e-22,           -inf])
     """
@@ -97,14 +128,15 @@ def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None
 
 
 def _logsubexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
-    """x2 - x1, which is -inf if both are."""
+    """x2 - x1, but -inf and not NaN if both are -inf."""
     return x2 - xp.where((x1 == -math.inf) & (x2 == -math.inf), 0.0, x1)
 
 
 def _logsubexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, LargePartial]:
     assert isinstance(LOG1MEXP.rule, Partials)
     slope, root = LOG1MEXP.rule.partials(xp, x=_logsubexp_gap(xp, x1, x2))["x"]
-    # Where the root is not 1, the slope dwarfs 1.
+    # The partial in x1 is 1 - slope·root². Where root is not 1, the slope is so large that the 1 is
+    # lost in rounding, so the 1 needs no scaling.
     return {
         "x1": LargePartial(xp.where(x1 == -math.inf, 0.0, 1.0) - slope, root),
         "x2": LargePartial(slope, root),
@@ -122,10 +154,24 @@ LOGSUBEXP = Op(
 
 @public(LOGSUBEXP)
 def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
-    """log(e^x1 - e^x2), for x1 >= x2, and otherwise NaN.
+    """Subtract two numbers in log space: log(e^x1 - e^x2).
 
-    Equal arguments give -inf, unless both are +inf, which gives NaN.
+    The result is NaN where x1 < x2. Equal arguments give -inf, except that two +inf give NaN.
 
+    Parameters
+    ----------
+    x1, x2 : array_like
+        The logarithms. They broadcast together.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the broadcast shape.
+
+    Examples
+    --------
     >>> logsubexp(np.array([0.0, 1000.0, -np.inf]), np.array([-50.0, 1000.0, -np.inf]))
     array([-1.92874985e-22,            -inf,            -inf])
     """
@@ -154,8 +200,24 @@ LOG_COSH = Op(
 
 @public(LOG_COSH)
 def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """log cosh x, which is x²/2 near 0 and |x| - log 2 far from it.
+    """Compute the logarithm of the hyperbolic cosine.
 
+    It approaches x²/2 near 0, and |x| - log 2 far from 0.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> log_cosh(np.array([1e-10, -1000.0]))
     array([5.00000000e-21, 9.99306853e+02])
     """

@@ -1,7 +1,8 @@
-"""The running logsumexp.
+"""The cumulative logsumexp.
 
-Its sums are kept relative to a level: the running maximum, rounded up to a whole number. Relative
-to the maximum itself, a rising row would rescale the sum, and round it, at every entry.
+Each running sum is stored divided by e^level, where the level is the running maximum rounded up to
+a whole number. If the level were the maximum itself, an increasing row would rescale the sum, and
+add a rounding error, at every entry.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class _Levels(NamedTuple):
     peak: Array
     level: Array
     decay: Array
-    """Takes a sum from the level of the entry before to this one's."""
+    """The factor that rescales a sum from the previous entry's level to this entry's."""
 
     def exp(self, x: Array) -> Array:
         return self.xp.exp(below_peak(self.xp, x, self.level))
@@ -35,11 +36,11 @@ class _Levels(NamedTuple):
         return self.decay * self.xp.sum_before(self.decay, terms, reverse=self.reverse) + terms
 
     def sum_after(self, terms: Array) -> Array:
-        """The transpose of `running_sum`, less each entry's own term."""
+        """The transpose of `running_sum`, without each entry's own term."""
         return self.xp.sum_before(self.decay, self.decay * terms, reverse=not self.reverse)
 
     def divided(self, x: Array, by: Array) -> Array:
-        """`by` is 0 before the first entry that is above -inf."""
+        """x / by, or x where `by` is 0, as a running sum is until an entry is above -inf."""
         return x / self.xp.where(by == 0.0, 1.0, by)
 
 
@@ -52,14 +53,14 @@ def _levels(xp: Math, x: Array, reverse: bool) -> _Levels:
 
 
 def _logcumsumexp(xp: Math, x: Array, reverse: bool) -> Array:
-    # The peak stays out of the sum until a larger entry takes its place.
+    # `rest` sums every entry so far except the largest, so that log1p keeps the small terms.
     row = _levels(xp, x, reverse)
     rest = row.running_sum(row.exp(xp.where(x > row.earlier_peak, row.earlier_peak, x)))
     return row.peak + xp.log1p(row.divided(rest, row.exp(row.peak)))
 
 
-# Each result has a softmax p over the entries up to it. The tangent is the running mean of a vector
-# under those, and the gradient is that mean's transpose.
+# Each result's derivative is the softmax p of the entries up to it. So the jvp is the running mean
+# of the tangent, weighted by p, and the vjp is the transpose of that linear map.
 
 
 def _unless_absent(xp: Math, v: Array, x: Array) -> Array:
@@ -75,8 +76,8 @@ def _mean(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
 
 
 def _arriving(xp: Math, row: _Levels, grad: Array, total: Array) -> Array:
-    """The gradient, per unit of an entry's exponential."""
-    # A result of NaN that the caller does not use sends nothing back to the entries before it.
+    """Each entry's gradient divided by its exponential: Σ grad / total, from that entry on."""
+    # A NaN result whose cotangent is 0 must not spread NaN to the entries before it.
     part = row.divided(grad, xp.where((grad == 0.0) & xp.isnan(total), 1.0, total))
     return part + row.sum_after(part)
 
@@ -87,11 +88,12 @@ def _gradient(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
     return weighted(xp, e, _unless_absent(xp, _arriving(xp, row, v, row.running_sum(e)), x))
 
 
-# Second derivatives go by Welford's update, entry by entry. As p - p² they would cancel at a peak.
+# Second derivatives are covariances under p, accumulated by Welford's update. The direct form,
+# p - p², would cancel where one probability is near 1.
 
 
 def _news(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
-    """v less its mean over the entries before, and those entries' share of the sum."""
+    """Return v minus its mean over the earlier entries, and their share of the running sum."""
     e, v = row.exp(x), _unless_absent(xp, v, x)
     earlier, moment = (xp.sum_before(row.decay, each, reverse=row.reverse) for each in (e, e * v))
     share = row.divided(row.decay * earlier, row.decay * earlier + e)
@@ -119,7 +121,11 @@ def _covariance(xp: Math, v: Array, w: Array, x: Array, reverse: bool) -> Array:
 def _linear_step(
     name: str, value: Formula, transpose: Formula, vjp: Formula, jvp: Formula
 ) -> Rowwise:
-    """A step that is linear in v. `vjp` and `jvp` take a vector and v, and give its terms in x."""
+    """Make a private op of v and x whose `value` is linear in v.
+
+    `transpose` is the transpose of that linear map. `vjp` and `jvp` give the derivatives in x, from
+    a cotangent or tangent and v.
+    """
 
     def both(xp: Math, grad: Array, v: Array, **rest: Any) -> dict[str, Array]:
         return {"v": transpose(xp, grad, **rest), "x": vjp(xp, grad, v, **rest)}
@@ -155,10 +161,26 @@ LOGCUMSUMEXP = Rowwise(
 
 @public(LOGCUMSUMEXP)
 def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -> ArrayT:
-    """log Σ e^x over each entry and those before it along `axis`, or after it if `reverse`.
+    """Compute the cumulative logsumexp: log Σ e^x over each entry and those before it.
 
     An entry of -inf adds nothing and gets gradient 0. A NaN spreads onward only.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, default -1
+        The axis to accumulate along.
+    reverse : bool, default False
+        Whether to sum each entry and those after it instead.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> logcumsumexp(np.array([-np.inf, -900.0, 0.0, -50.0]))
     array([           -inf, -9.00000000e+02,  0.00000000e+00,  1.92874985e-22])
     """

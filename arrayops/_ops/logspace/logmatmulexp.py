@@ -1,7 +1,8 @@
 """The matrix product in log space.
 
-Each result has its own peak. Shifting whole rows and columns, for the sake of a fast `matmul`,
-underflows wherever their peaks do not meet.
+Each entry of the result is shifted by its own largest term. Shifting each row of a and column of b
+by its maximum would allow a fast `matmul`, but can underflow when the two maxima are at different
+positions.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def _log_products(xp: Math, a: Array, b: Array) -> Array:
-    """a + b, in which a factor of 0 beats an infinite one."""
+    """a + b, the logarithm of a product. -inf + inf gives -inf, so that 0 · inf is 0."""
     return xp.where(xp.isinf(a) & (b == -a), -math.inf, a + b)
 
 
@@ -42,10 +43,22 @@ LOGMATMULEXP = Matmul(
 
 @public(LOGMATMULEXP)
 def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /) -> ArrayT:
-    """log(exp(a) @ exp(b)), with the shapes of `matmul`: vectors, matrices or batches of them.
+    """Multiply matrices in log space: log(exp(a) @ exp(b)).
 
-    A term with a factor of -inf adds nothing and has gradient 0, as in an impossible transition.
+    A term with a factor of -inf, such as an impossible transition, adds nothing and has gradient 0.
 
+    Parameters
+    ----------
+    a, b : array_like
+        Vectors, matrices or batches of matrices, with shapes that `matmul` accepts.
+
+    Returns
+    -------
+    array
+        The logarithm of the product, in the shape that `matmul` gives.
+
+    Examples
+    --------
     >>> logmatmulexp(np.array([[0.0, -1000.0]]), np.array([[-1000.0], [0.0]]))
     array([[-999.30685282]])
     """

@@ -14,7 +14,8 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def _logmeanexp(xp: Math, x: Array, where: Array | None) -> Array:
-    # In a nearly flat row, logsumexp and log n would cancel. There the mean is 1 less a little.
+    # If a row's entries are nearly equal, logsumexp - log n would cancel. The mean of e^(x - peak)
+    # is then just below 1, so its distance from 1 is summed with expm1 and passed to log1p.
     x, count = masked(xp, x, where, -math.inf), kept_count(xp, where)
     peak, divisor = xp.row_max(x), xp.where(count == 0.0, 1.0, count)
     t = below_peak(xp, x, peak)
@@ -44,10 +45,28 @@ LOGMEANEXP = Rowwise(
 def logmeanexp(
     x: Data[ArrayT], /, axis: Axis = None, *, where: ArrayLike | None = None, keepdims: bool = False
 ) -> ArrayT:
-    """log of the mean of e^x along `axis`: an int, a tuple, or None for all.
+    """Compute the logarithm of the mean of e^x.
 
-    The mean is over the entries that `where` keeps, those of -inf among them. With none it is NaN.
+    The mean counts every entry that `where` keeps, including -inf. The mean of no entries is NaN.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, tuple of int or None, default None
+        The axes to reduce. None means all.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of `x`.
+    keepdims : bool, default False
+        Whether the reduced axes stay, with size 1.
+
+    Returns
+    -------
+    array
+        One value for each row along `axis`.
+
+    Examples
+    --------
     >>> logmeanexp(np.array([0.0, 4e-20]))
     np.float64(2e-20)
     """

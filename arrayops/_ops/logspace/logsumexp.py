@@ -23,12 +23,12 @@ from arrayops._runtime.dispatch import dispatch
 
 
 class _WeightedSum(NamedTuple):
-    """Σ b·e^x = unit · e^peak · (leaders + rest), with unit · e^peak the largest term's size."""
+    """Σ b·e^x as unit · e^peak · (leaders + rest). The largest |term| is unit · e^peak."""
 
     peak: Array
     unit: Array
     leaders: Array
-    """The terms of that size, each exactly ±1."""
+    """The sum of the largest terms, each of which is exactly ±1 after scaling."""
     rest: Array
     terms: Array
     exponents: Array
@@ -40,7 +40,8 @@ class _WeightedSum(NamedTuple):
 
 
 def _over_unit(xp: Math, x: Array, unit: Array) -> Array:
-    # XLA multiplies by the reciprocal, which for the largest numbers it flushes to 0.
+    # XLA divides by multiplying by the reciprocal, and flushes a subnormal reciprocal to 0. So a
+    # huge `unit` is scaled down first.
     shrink = xp.where(unit > 0.5 / xp.smallest_normal, 0.25, 1.0)
     return x / (unit * shrink) * shrink
 
@@ -61,20 +62,21 @@ def _weighted_sum(xp: Math, x: Array, b: Array, where: Array | None) -> _Weighte
     is_leader = is_first & (size == unit)
 
     t = xp.where(xp.isinf(x) & is_first, 0.0, x - xp.where(peak == -math.inf, 0.0, peak))
-    # e^t goes in as two halves, for it may be out of range when its term is not.
+    # e^t is multiplied in as two factors e^(t/2), since it may be out of range when b·e^t is not.
     root = xp.exp(0.5 * xp.where((b == 0.0) & xp.isinf(xp.exp(0.5 * t)), 0.0, t))
     terms = _over_unit(xp, b * root, unit) * root
     leaders = xp.row_sum(xp.where(is_leader, terms, 0.0))
     rest = xp.row_sum(xp.where(is_leader, 0.0, terms))
 
-    # Infinite terms of both signs have no sum.
+    # If there are infinite terms of both signs, the sum is NaN.
     has_plus = xp.row_max(xp.where(x == math.inf, b, 0.0)) > 0.0
     has_minus = xp.row_max(xp.where(x == math.inf, -b, 0.0)) > 0.0
     rest = xp.where(has_plus & has_minus, math.nan, rest)
     return _WeightedSum(peak, unit, leaders, rest, terms, t)
 
 
-# Without weights, a sum of exponentials is e^peak · (1 + excess). That pair is the reducer's state.
+# Without weights, Σ e^x is stored as e^peak · (1 + excess), where peak is the largest x. Keeping
+# the 1 apart lets log1p preserve a tiny excess. (peak, excess) is also the Reducer's state.
 
 
 def peak_and_excess(xp: Math, x: Array) -> tuple[Array, Array]:
@@ -124,7 +126,7 @@ def _logsumexp(xp: Math, x: Array, b: Array | None, where: Array | None, return_
 
 
 def _over_total(xp: Math, numerator: Array, total: Array) -> Array:
-    """numerator / total, and 0 for a term that is absent from a sum of 0."""
+    """numerator / total, except that 0 / 0 is 0."""
     return numerator / xp.where((numerator == 0.0) & (total == 0.0), 1.0, total)
 
 
@@ -177,7 +179,7 @@ def _scaled_partials(
     where: Array | None,
     return_sign: bool,
 ) -> dict[str, Array]:
-    """Each named partial derivative times its factor, and 0 for a dropped entry."""
+    """Multiply each partial derivative by its factor. A masked or -inf entry gives 0."""
     if b is None:
         partials = {"x": xp.apply(SOFTMAX, x=x, where=where)}
     else:
@@ -185,7 +187,7 @@ def _scaled_partials(
             "x": xp.apply(_SHARES, x=x, b=b, where=where),
             "b": _shares_per_weight(xp, x, b, where),
         }
-        if not return_sign:  # the value is NaN then
+        if not return_sign:  # a negative sum gives NaN, so its derivatives are NaN too
             spoiler = xp.where(_weighted_sum(xp, x, b, where).total < 0.0, math.nan, 1.0)
             partials = {name: partial * spoiler for name, partial in partials.items()}
 
@@ -262,12 +264,34 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> ArrayT | tuple[ArrayT, ArrayT]:
-    """log Σ b·e^x along `axis`: an int, a tuple, or None for all.
+    """Compute the logarithm of a sum of exponentials, log Σ b·e^x.
 
-    `b` broadcasts with x and is differentiable. A term drops out where b is 0 or `where` is
-    False, and a row with no terms gives -inf. A negative sum gives NaN, unless `return_sign` asks
-    for the pair (log |sum|, sign of sum).
+    A term drops out where `b` is 0 or `where` is False. A row with no terms gives -inf.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, tuple of int or None, default None
+        The axes to reduce. None means all.
+    b : array_like, optional
+        The weights. They broadcast with `x` and are differentiable.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of the terms.
+    keepdims : bool, default False
+        Whether the reduced axes stay, with size 1.
+    return_sign : bool, default False
+        Whether to return the pair (log |sum|, sign of sum). If False, a negative sum gives NaN.
+
+    Returns
+    -------
+    value : array
+        One value for each row along `axis`.
+    sign : array
+        The sign of each sum. It is returned only with `return_sign`.
+
+    Examples
+    --------
     >>> logsumexp(np.array([0.0, -50.0]))
     np.float64(1.9287498479639178e-22)
     >>> logsumexp(np.array([1000.0, 1000.0]), b=[1, -2], return_sign=True)

@@ -1,7 +1,7 @@
 """softmax and log_softmax.
 
-In a confident row, one probability rounds to 1 and what matters is its distance from 1. So no
-formula here subtracts it from anything: each adds up the other entries.
+When one entry dominates a row, its probability p rounds to 1, and 1 - p loses all its digits. So
+the formulas here get 1 - p by adding up the other entries.
 """
 
 from __future__ import annotations
@@ -17,14 +17,15 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def below_peak(xp: Math, x: Array, peak: Array) -> Array:
-    """x - peak, which is 0 for an entry of +inf and -inf throughout a row of -inf."""
+    """x - peak, without NaN from infinities: +inf gives 0, and a row of -inf stays -inf."""
     shift = xp.where(peak == -math.inf, 0.0, peak)
     return xp.nonpositive(xp.where(x == math.inf, 0.0, x - shift))
 
 
 def excess_over_one(xp: Math, t: Array, e: Array) -> Array:
-    """Σ e - 1, for e = e^t and t from `below_peak`; or 0 for a row of -inf."""
-    # At 0, 1 + t has the value and slope of e. With one use of e, a compiler need not store it.
+    """Σ e - 1 without cancellation, for e = e^t and t from `below_peak`. A row of -inf gives 0."""
+    # At t = 0, 1 + t has the same value and slope as e^t. Writing it leaves only one use of `e`, so
+    # a compiler need not store that array.
     peaks = xp.row_sum(xp.where(t == 0.0, 1.0 + t, 0.0))
     rest = xp.row_sum(xp.where(t == 0.0, 0.0, e))
     return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
@@ -49,13 +50,13 @@ def kept_count(xp: Math, where: Array | None) -> Array:
 
 
 def centred(xp: Math, p: Array, v: Array) -> Array:
-    """v less its mean under p. Where v is near that mean, the second pass recovers the rest."""
+    """v minus its mean under p. A second pass removes the rounding error of the first mean."""
     v = v - xp.row_sum(weighted(xp, p, v))
     return v - xp.row_sum(weighted(xp, p, v))
 
 
 def _sum_of_others(xp: Math, v: Array, is_peak: Array) -> Array:
-    """Σ v - v, without cancellation at a row's only peak."""
+    """Σ v - v for each entry. It does not cancel at an entry that is the row's only peak."""
     at_peaks = xp.row_sum(xp.where(is_peak, v, 0.0))
     elsewhere = xp.row_sum(xp.where(is_peak, 0.0, v))
     return xp.where(is_peak, elsewhere + (at_peaks - v), (elsewhere + at_peaks) - v)
@@ -86,7 +87,10 @@ _LESS_SHARE = Rowwise(
 
 
 def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
-    """v - p·Σ v, for p that sums to 1. Autodiff of the formula would cancel at a confident peak."""
+    """v - p·Σ v, for p that sums to 1.
+
+    It has its own derivative rule, because autodiff of its formula would cancel where p is near 1.
+    """
     return xp.apply(_LESS_SHARE, p=p, v=v)
 
 
@@ -101,7 +105,7 @@ def _softmax(xp: Math, x: Array, where: Array | None) -> Array:
 
 
 def _softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
-    """The Jacobian is symmetric, so this serves both modes."""
+    """softmax's Jacobian times v. The Jacobian is symmetric, so this is both vjp and jvp."""
     p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
     return xp.where(dropped, 0.0, weighted(xp, p, centred(xp, p, xp.where(dropped, 0.0, v))))
 
@@ -128,11 +132,29 @@ def softmax(
     where: ArrayLike | None = None,
     out: AnyArray | None = None,
 ) -> ArrayT:
-    """e^x / Σ e^x along `axis`: an int, a tuple, or None for all.
+    """Compute softmax, e^x / Σ e^x.
 
-    Entries that are -inf, or False in `where`, get 0 and gradient 0, even if the whole row is so.
-    Entries of +inf share 1 equally.
+    Entries that are -inf, or False in `where`, get probability 0 and gradient 0, even if they fill
+    the row. Entries of +inf share the probability 1 equally.
 
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    axis : int, tuple of int or None, default -1
+        The axes to normalise over. None means all.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of `x`.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The probabilities, in the shape of `x`.
+
+    Examples
+    --------
     >>> softmax(np.array([[1.0, 1.0, np.nan], [0.0, np.inf, 0.0]]), where=[True, True, False])
     array([[0.5, 0.5, 0. ],
            [0. , 1. , 0. ]])
@@ -180,18 +202,37 @@ def log_softmax(
     where: ArrayLike | None = None,
     out: AnyArray | None = None,
 ) -> ArrayT:
-    """x - log Σ e^x along `axis`: an int, a tuple, or None for all.
+    """Compute the logarithm of softmax, x - log Σ e^x.
 
-    Entries that are -inf, or False in `where`, get -inf, and no gradient passes to or from them.
-    A confident prediction is not rounded to 0:
+    Entries that are -inf, or False in `where`, give -inf, and no gradient passes to or from them.
+    The log-probability of a confident prediction is not rounded to 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    axis : int, tuple of int or None, default -1
+        The axes to normalise over. None means all.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of `x`.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The log-probabilities, in the shape of `x`.
+
+    Examples
+    --------
     >>> log_softmax(np.array([0.0, -50.0]))
     array([-1.92874985e-22, -5.00000000e+01])
     """
     return dispatch(LOG_SOFTMAX, x=x, axis=axis, where=where, out=out)
 
 
-# The backward ops take a rounded result y, which need not sum to 1, and are exact for it as given.
+# The backward ops take the rounded result y of the forward op. They are accurate for y as given,
+# and do not assume that its probabilities sum to 1.
 
 
 def _less_mean(xp: Math, v: Array, y: Array) -> Array:
@@ -200,7 +241,7 @@ def _less_mean(xp: Math, v: Array, y: Array) -> Array:
 
 
 def _unless_zero(xp: Math, y: Array, v: Array) -> Array:
-    # A probability of 0 may be a masked slot, whose NaN has no effect.
+    # A probability of 0 may come from a masked entry, so a NaN or infinite v is ignored there.
     return xp.where((y == 0.0) & ~xp.isfinite(v), 0.0, v)
 
 
@@ -237,11 +278,27 @@ SOFTMAX_BACKWARD = Rowwise(
 
 @public(SOFTMAX_BACKWARD)
 def softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
-    """y·(grad - Σ y·grad): the gradient of `softmax`, from its result y.
+    """Compute the backward pass of `softmax` from its result: y·(grad - Σ y·grad).
 
     A 16-bit y has lost digits that `vjp`, which starts from the input, still has. An entry where y
     is 0 counts as masked, so a NaN in `grad` has no effect there.
 
+    Parameters
+    ----------
+    grad : array_like
+        The gradient with respect to `y`. It broadcasts to the shape of `y`.
+    y : array_like
+        The result of `softmax`.
+    axis : int, tuple of int or None, default -1
+        The `axis` that was passed to `softmax`.
+
+    Returns
+    -------
+    array
+        The gradient with respect to the logits, in the shape of `y`.
+
+    Examples
+    --------
     >>> softmax_backward(np.array([1.0, 0.0]), np.array([0.5, 0.5]))
     array([ 0.25, -0.25])
     """
@@ -278,7 +335,7 @@ def _log_softmax_backward_jvp(
     terms = []
     if "grad" in tangents:  # the op is linear in grad
         terms.append(_log_softmax_backward(xp, tangents["grad"], y))
-    if "y" in tangents:  # and its Jacobian in y is diagonal
+    if "y" in tangents:  # the Jacobian in y is diagonal
         terms.append(_log_softmax_backward_vjp(xp, tangents["y"], grad, y)["y"])
     return added(terms)
 
@@ -294,10 +351,26 @@ LOG_SOFTMAX_BACKWARD = Rowwise(
 
 @public(LOG_SOFTMAX_BACKWARD)
 def log_softmax_backward(grad: Data[ArrayT], y: ArrayLike, /, axis: Axis = -1) -> ArrayT:
-    """grad - e^y·Σ grad: the gradient of `log_softmax`, from its result y.
+    """Compute the backward pass of `log_softmax` from its result: grad - e^y·Σ grad.
 
     No gradient passes to or from an entry where y is -inf.
 
+    Parameters
+    ----------
+    grad : array_like
+        The gradient with respect to `y`. It broadcasts to the shape of `y`.
+    y : array_like
+        The result of `log_softmax`.
+    axis : int, tuple of int or None, default -1
+        The `axis` that was passed to `log_softmax`.
+
+    Returns
+    -------
+    array
+        The gradient with respect to the logits, in the shape of `y`.
+
+    Examples
+    --------
     >>> log_softmax_backward(np.array([1.0, 0.0]), np.array([-1e-20, -46.0]))
     array([ 1.00000000e-20, -1.05306174e-20])
     """

@@ -1,4 +1,4 @@
-"""x·log y and x·log(1 + y), in which an x of 0 beats an infinite logarithm."""
+"""x·log y and x·log(1 + y), which are 0 where x is 0, even if the logarithm is infinite."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from arrayops._runtime.dispatch import dispatch
 
 
 def _entrywise(products: Formula) -> Products:
-    """The rule of an elementwise op, from each partial derivative's product with a vector."""
+    """Make an elementwise op's rule from `products`, which gives each partial times a vector."""
 
     def jvp(xp: Math, tangents: Mapping[str, Array], **operands: Array) -> Array:
         return added(products(xp, v, **operands)[name] for name, v in tangents.items())
@@ -22,7 +22,11 @@ def _entrywise(products: Formula) -> Products:
 
 
 def _ratio(xp: Math, v: Array, x: Array, y: Array) -> Array:
-    """v·x / y. Where x / y is out of range, v meets x first, lifted clear of the subnormals."""
+    """v·x / y, even where x / y alone would overflow or underflow.
+
+    There, v is multiplied by x before the division. Unless x is large, x and y are first scaled up
+    by a power of two, so that v·x does not become subnormal.
+    """
     is_out = xp.isinf(x / y) | (is_below_normal(xp, x / y) & (xp.abs(y) < 1.0) & (x != 0.0))
     lift = 2.0**50 if xp.working_dtype == "float32" else 2.0**110
     scale = xp.where(xp.abs(x) < lift, lift, 1.0)
@@ -32,7 +36,8 @@ def _ratio(xp: Math, v: Array, x: Array, y: Array) -> Array:
 
 def _ratio_products(xp: Math, u: Array, /, v: Array, x: Array, y: Array) -> dict[str, Array]:
     in_v, in_x = xp.apply(_RATIO, v=u, x=x, y=y), xp.apply(_RATIO, v=u, x=v, y=y)
-    # Of these two, the one that is sure to be in range is divided by y again.
+    # The product for y is -u·v·x / y². It is built from `in_v` if y is tiny and from `in_x` if not,
+    # so that the intermediate value stays in range.
     is_small = xp.abs(y) < 2.0**-60
     partial, other = xp.where(is_small, in_v, in_x), xp.where(is_small, v, x)
     return {"v": in_v, "x": in_x, "y": -xp.apply(_RATIO, v=partial, x=other, y=y)}
@@ -45,7 +50,7 @@ def _times_log(name: str, log: Formula, shift: float) -> Op:
     """The op x·log(shift + y)."""
 
     def is_void(xp: Math, x: Array, y: Array) -> Array:
-        """Where x is 0 and the logarithm is not finite, for no fault of a NaN."""
+        """Where x is 0 and the logarithm is not finite, although y is not NaN."""
         return (x == 0.0) & ~xp.isnan(y) & ~((y > -shift) & (y < math.inf))
 
     def value(xp: Math, x: Array, y: Array) -> Array:
@@ -63,7 +68,7 @@ def _times_log(name: str, log: Formula, shift: float) -> Op:
 
 
 def _log1p(xp: Math, y: Array) -> Array:
-    # torch's loses the last bit of a subnormal y, which a large x would bring to light.
+    # torch's log1p loses the last bit of a subnormal y, and a large x would magnify that error.
     return xp.where(xp.abs(y) < 2.0**-60, y, xp.log1p(y))
 
 
@@ -73,10 +78,25 @@ XLOG1PY = _times_log("xlog1py", _log1p, 1.0)
 
 @public(XLOGY)
 def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
-    """x·log y, which is 0 where x is 0, unless y is NaN.
+    """Compute x·log y, with the result 0 where x is 0, unless y is NaN.
 
-    Where both are 0, so are both derivatives. At any other x of 0, the derivative in x is log y.
+    Where x and y are both 0, both derivatives are 0. Where only x is 0, the derivative in x is log
+    y.
 
+    Parameters
+    ----------
+    x, y : array_like
+        The inputs. They broadcast together.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the broadcast shape.
+
+    Examples
+    --------
     >>> xlogy(np.array([0.0, 2.0]), np.array([0.0, np.e]))
     array([0., 2.])
     """
@@ -85,8 +105,24 @@ def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> A
 
 @public(XLOG1PY)
 def xlog1py(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
-    """x·log(1 + y), with the edges of `xlogy`.
+    """Compute x·log(1 + y), with the result 0 where x is 0, unless y is NaN.
 
+    The edge cases are those of `xlogy`, with 1 + y in place of y.
+
+    Parameters
+    ----------
+    x, y : array_like
+        The inputs. They broadcast together.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the broadcast shape.
+
+    Examples
+    --------
     >>> xlog1py(np.array([0.0, 2.0]), np.array([-1.0, 1e-20]))
     array([0.e+00, 2.e-20])
     """

@@ -1,4 +1,4 @@
-"""Cross-entropy losses. Each is a sum of terms of one sign, so a confident loss is not lost."""
+"""Cross-entropy losses. Each adds terms of one sign, so a tiny loss keeps its precision."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _times(xp: Math, weight: Array | None, x: Array) -> Array:
 
 class _Classes(NamedTuple):
     keep: Array | None
-    """`where`, and False throughout an ignored row."""
+    """The mask `where`, set to False throughout a row whose label is ignored."""
     share: Array
     """The target as probabilities, smoothed."""
     weight: Array | None
@@ -66,10 +66,10 @@ def _classes(
         keep = (target != IGNORED) if where is None else where & (target != IGNORED)
         floor = xp.where(keep, floor, 0.0)
         share = xp.where(xp.position() == target, trust + floor, floor)
-        counts = share != 0.0  # only the weights in use
+        counts = share != 0.0  # the other classes' weights are ignored, even if NaN
     else:
         share = trust * target + masked(xp, floor, keep, 0.0)
-        # A masked class counts only if the target is on it.
+        # A masked class counts only if the target gives it a positive probability.
         counts = None if keep is None else keep | (share > 0.0)
         share = masked(xp, share, counts, 0.0)
     if weight is not None:
@@ -89,14 +89,15 @@ def _cross_entropy_partials(
 ) -> dict[str, tuple[Array, Array]]:
     keep, share, weight, mass = _classes(xp, **operands)
     p, dropped = xp.apply(SOFTMAX, x=logits, where=keep), is_dropped(xp, logits, keep)
-    is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)  # an infinite loss
+    # A target on a masked or -inf class makes the loss infinite, and the row's gradient 0.
+    is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)
     partials = {"logits": -less_share_of_sum(xp, p, xp.where(dropped, 0.0, mass))}
     if weight is not None or not operands["has_labels"]:
         surprise = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
         trust, _ = operands["label_smoothing"]
         partials["target"] = _times(xp, weight, trust * surprise)
         partials["weight"] = weighted(xp, share, surprise)
-    if mean is not None:  # a label's weight is in the divisor too
+    if mean is not None:  # the mean's divisor also depends on each label's weight
         is_label = (xp.position() == operands["target"]) & ~xp.isinf(mean)
         partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
     return {name: (partial, is_off) for name, partial in partials.items()}
@@ -116,7 +117,10 @@ _ROW_LOSS: dict[str, Any] = {
     "rule": masked_partials(_cross_entropy_partials),
 }
 _ROW_LOSSES = Rowwise(name="row_losses", value=_cross_entropy, **_ROW_LOSS)
-"""A step of its own, for the derivative in `weight` holds the mean, and is differentiated too."""
+"""The loss of each row, as a private op so that autodiff uses its rule.
+
+The derivative in `weight` contains the mean loss, which a second derivative differentiates again.
+"""
 
 CROSS_ENTROPY = ClassLoss(
     name="cross_entropy",
@@ -144,16 +148,40 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
 ) -> ArrayT:
-    """-Σ weight·target·log_softmax(logits) along `axis`, and then the mean or sum of the rows.
-
-    `target` is integer labels, with the logits' shape less `axis`, or floating-point probabilities
-    with their whole shape. `weight` has one number for each class. `label_smoothing` moves that
-    share of the target evenly onto the classes that `where` keeps. With labels, the mean divides by
-    the weights of those that are not `ignore_index`, and is 0 if there are none.
+    """Compute the cross-entropy loss, -Σ weight·target·log_softmax(logits).
 
     A target on a class that is masked or -inf gives inf, and that row has gradient 0. A label out
-    of range is refused; on a GPU or in a traced call, where it cannot be seen, its row gives NaN.
+    of range raises an error. On a GPU, on Dask or in a traced call, the labels are not checked, and
+    that row gives NaN instead.
 
+    Parameters
+    ----------
+    logits : array_like
+        The unnormalised log-probabilities.
+    target : array_like
+        Integer labels in the shape of `logits` without `axis`, or floating-point probabilities in
+        the shape of `logits`.
+    axis : int, tuple of int or None, default -1
+        The class axes. None means all. Labels need exactly one axis.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of `logits`.
+    weight : array_like, optional
+        One weight for each class, or a single number.
+    ignore_index : int, optional
+        A label whose rows are ignored. It needs integer labels.
+    label_smoothing : float, default 0.0
+        The share of the target, from 0 to 1, to spread evenly over the classes that `where` keeps.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        How to combine the rows. With labels, the mean divides by the total weight of the labels
+        that are not ignored, and is 0 if there are none.
+
+    Returns
+    -------
+    array
+        The mean or sum, or with "none" the loss of each row.
+
+    Examples
+    --------
     >>> cross_entropy(np.array([[50.0, 0.0], [np.nan, 0.0]]), [0, -100], ignore_index=-100)
     np.float64(1.9287498479639178e-22)
     """
@@ -194,7 +222,8 @@ def _binary_partials(
         return partials | {"logits": slope}
 
     def pull(share: Array, t: Array) -> Array:
-        # Rounding may double the very least curvatures, and a large weight would make that count.
+        # For a large t, the sigmoid's slope is so small a subnormal that rounding may double it,
+        # and a large weight would magnify that error. Replacing t with inf makes the slope 0.
         near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, t + tail_shift(xp, t))
         return _times(xp, weight, share * xp.apply(SIGMOID, x=near)) * tail_factor(xp, t)
 
@@ -230,11 +259,31 @@ def binary_cross_entropy_with_logits(
     pos_weight: ArrayLike | None = None,
     reduction: Reduction = "mean",
 ) -> ArrayT:
-    """-weight·(pos_weight·target·log σ(logits) + (1 - target)·log σ(-logits)), then reduced.
+    """Compute the binary cross-entropy loss from logits.
 
-    The other arrays broadcast to the logits, and never enlarge them. An infinite logit gives 0 if
-    the target agrees with it, and inf if not. The mean of no entries is 0.
+    Each term is -weight·(pos_weight·target·log σ(logits) + (1 - target)·log σ(-logits)), where σ is
+    `sigmoid`. The other arrays broadcast to the shape of `logits`, and never enlarge it.
 
+    Parameters
+    ----------
+    logits : array_like
+        The log-odds. An infinite logit gives 0 if the target agrees with it, and inf if not.
+    target : array_like
+        The probability of the positive class.
+    weight : array_like, optional
+        A factor for each whole term.
+    pos_weight : array_like, optional
+        A factor for the positive class's part of each term.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        How to combine the terms. The mean of no terms is 0.
+
+    Returns
+    -------
+    array
+        The mean or sum, or with "none" the loss of each logit.
+
+    Examples
+    --------
     >>> binary_cross_entropy_with_logits([-50.0, np.inf], [0, 1], reduction="none")
     array([1.92874985e-22, 0.00000000e+00])
     """

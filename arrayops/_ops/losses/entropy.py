@@ -1,4 +1,4 @@
-"""The entropy of a row of logits, and the divergence of two."""
+"""The entropy of a row of logits, and the KL divergence between two rows."""
 
 from __future__ import annotations
 
@@ -37,9 +37,11 @@ _HALF_GAPS = Rowwise(
         jvp=lambda xp, tangents, **operands: 0.5 * _where_live(xp, tangents["x"], **operands),
     ),
 )
-"""(x - peak) / 2 with the peak held constant, for uses to which a shift makes no difference.
+"""(x - peak) / 2, differentiated as if the row's maximum, peak, were a constant.
 
-Autodiff would give the peak a sum that is 0 but for the whole row's rounding errors.
+Use it only in formulas that a common shift does not change. Autodiff would add the sum of the row's
+cotangents to the largest entry's gradient. That sum should be 0, but holds the whole row's rounding
+errors.
 """
 
 
@@ -77,10 +79,26 @@ ENTROPY = Rowwise(
 def entropy_with_logits(
     logits: Data[ArrayT], /, axis: Axis = -1, *, where: ArrayLike | None = None
 ) -> ArrayT:
-    """-Σ p·log p along `axis`, in nats, for p = softmax(logits).
+    """Compute the entropy, -Σ p·log p, of p = softmax(logits).
 
-    Entries that are -inf, or False in `where`, add nothing. A row with no others gives 0.
+    Entries that are -inf, or False in `where`, add nothing. A row with no other entries gives 0.
 
+    Parameters
+    ----------
+    logits : array_like
+        The unnormalised log-probabilities.
+    axis : int, tuple of int or None, default -1
+        The axes to reduce. None means all.
+    where : array_like of bool, optional
+        True keeps an entry. It broadcasts to the shape of `logits`.
+
+    Returns
+    -------
+    array
+        The entropy of each row along `axis`, in nats.
+
+    Examples
+    --------
     >>> entropy_with_logits(np.array([[0.0, 0.0, -np.inf], [0.0, -50.0, -np.inf]]))
     array([6.93147181e-01, 9.83662422e-21])
     """
@@ -97,7 +115,7 @@ def _misses(p_half: Array, q_half: Array) -> Array:
 
 def _kl_div(xp: Math, p_logits: Array, q_logits: Array, where: Array | None) -> Array:
     p_half, q_half = (half_below_peak(xp, xp.spread(x), where) for x in (p_logits, q_logits))
-    # Far down, p goes in as two roots, for it may underflow when its product with log q does not.
+    # A tiny p is multiplied in as two factors √p, since p may underflow when p·log q does not.
     t, is_deep = 2.0 * p_half, p_half < -32.0
     root = xp.exp(xp.nonpositive(xp.where(is_deep, p_half, t)))
     other_root = xp.where(is_deep, root, 1.0)
@@ -147,11 +165,27 @@ def kl_div_with_logits(
     *,
     where: ArrayLike | None = None,
 ) -> ArrayT:
-    """KL(p ‖ q) = Σ p·(log p - log q) along `axis`, for the softmaxes p and q.
+    """Compute the Kullback-Leibler divergence, KL(p ‖ q) = Σ p·(log p - log q), from logits.
 
-    The logits broadcast, and `where` masks both. The result is never negative. A row in which p has
-    no entries gives 0. One in which q lacks an entry of p gives inf, with gradients 0.
+    A row in which every logit of p is -inf or masked gives 0. A row in which q is 0 where p is not
+    gives inf, with gradients 0.
 
+    Parameters
+    ----------
+    p_logits, q_logits : array_like
+        The logits whose softmaxes are p and q. They broadcast together.
+    axis : int, tuple of int or None, default -1
+        The axes to reduce. None means all.
+    where : array_like of bool, optional
+        True keeps an entry in both p and q. It broadcasts to the shape of the logits.
+
+    Returns
+    -------
+    array
+        The divergence of each row along `axis`. It is never negative.
+
+    Examples
+    --------
     >>> kl_div_with_logits(np.array([0.0, -np.inf]), np.array([[0.0, -50.0], [-np.inf, 0.0]]))
     array([1.92874985e-22,            inf])
     """

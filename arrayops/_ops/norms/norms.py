@@ -1,4 +1,7 @@
-"""Norms and normalisations. They hold wherever the result is in range, and hide no epsilon."""
+"""Norms and normalisations. They are accurate wherever the result is in range.
+
+None of them adds an epsilon other than its `eps` argument.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ def _unit(xp: Math, x: Array) -> Array:
 
 
 def _scaled_square(xp: Math, x: Array) -> tuple[Array, Array]:
-    """The reducer's state: a power of two, and the sum of the squares of x times that."""
+    """Return the Reducer's state: a power of two, `scale`, and Σ (scale·x)²."""
     row = scaled_row(xp, x, "length", None)
     return row.scale, row.square
 
@@ -60,10 +63,26 @@ VECTOR_NORM = Rowwise(
 
 @public(VECTOR_NORM)
 def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False) -> ArrayT:
-    """√Σ x² along `axis`: an int, a tuple, or None for all.
+    """Compute the Euclidean norm, √Σ x².
 
     No square overflows or underflows. The norm of zeros is 0, with derivatives 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, tuple of int or None, default None
+        The axes to reduce. None means all.
+    keepdims : bool, default False
+        Whether the reduced axes stay, with size 1.
+
+    Returns
+    -------
+    array
+        One value for each row along `axis`.
+
+    Examples
+    --------
     >>> vector_norm(np.array([[3e200, 4e200], [3e-200, 4e-200]]), axis=1)
     array([5.e+200, 5.e-200])
     """
@@ -86,10 +105,24 @@ NORMALIZE = Rowwise(
 
 @public(NORMALIZE)
 def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
-    """x / √Σ x² along `axis`: an int, a tuple, or None for all.
+    """Scale vectors to unit Euclidean length: x / √Σ x².
 
-    Zeros give zeros, with derivatives 0. Infinite entries count as equally large.
+    A vector of zeros gives zeros, with derivatives 0. Infinite entries count as equally large.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, tuple of int or None, default -1
+        The axes to normalise over. None means all.
+
+    Returns
+    -------
+    array
+        The unit vectors, in the shape of `x`.
+
+    Examples
+    --------
     >>> normalize(np.array([[3e-200, 4e-200], [0.0, 0.0], [-np.inf, 7.0]]))
     array([[ 0.6,  0.8],
            [ 0. ,  0. ],
@@ -103,7 +136,8 @@ def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
 
 def _cosine(xp: Math, x1: Array, x2: Array) -> Array:
     u1, u2 = _unit(xp, x1), _unit(xp, x2)
-    # Near ±1 the chord between them says more, and a vector with itself gives exactly 1.
+    # Near ±1, the cosine is computed from ‖u1 ∓ u2‖² / 2, which is its distance from ±1. That is
+    # more accurate than the dot product, and gives exactly 1 for a vector with itself.
     above, below = (0.5 * xp.row_sum(chord * chord) for chord in (u1 - u2, u1 + u2))
     cosine = xp.row_sum(u1 * u2)
     return xp.where(cosine > 0.5, 1.0 - above, xp.where(cosine < -0.5, below - 1.0, cosine))
@@ -128,10 +162,24 @@ COSINE_SIMILARITY = Rowwise(
 
 @public(COSINE_SIMILARITY)
 def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) -> ArrayT:
-    """Σ x1·x2 / (‖x1‖·‖x2‖) along `axis`. x1 and x2 broadcast first, along `axis` too.
+    """Compute the cosine of the angle between vectors, Σ x1·x2 / (‖x1‖·‖x2‖).
 
-    It stays in [-1, 1]. With a vector of zeros it is 0, with derivatives 0.
+    If either vector is all zeros, the result is 0, with derivatives 0.
 
+    Parameters
+    ----------
+    x1, x2 : array_like
+        The vectors. They are broadcast together first, along `axis` too.
+    axis : int, tuple of int or None, default -1
+        The axes to reduce. None means all.
+
+    Returns
+    -------
+    array
+        One value in [-1, 1] for each pair of vectors.
+
+    Examples
+    --------
     >>> cosine_similarity(np.array([1e-200, 0.0]), np.array([[3.0, 4.0], [0.0, 0.0]]))
     array([0.6, 0. ])
     """
@@ -198,11 +246,28 @@ def layer_norm(
     axis: Axis = -1,
     eps: float = 1e-5,
 ) -> ArrayT:
-    """(x - mean) / √(variance + eps) · weight + bias, along `axis`: an int, a tuple, or None.
+    """Apply layer normalisation, (x - mean) / √(variance + eps) · weight + bias.
 
-    `weight` and `bias` have the shape of those axes. A common offset costs no precision, and a
-    constant row gives exactly `bias`, even with an `eps` of 0.
+    A common offset costs no precision. A constant row gives exactly `bias`, even if `eps` is 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    weight, bias : array_like, optional
+        The scale and the shift. Each has the shape of the axes in `axis`, or is a single number.
+    axis : int, tuple of int or None, default -1
+        The axes to normalise over. None means all.
+    eps : float, default 1e-5
+        Added to the variance. It is 0 or a positive normal number.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> layer_norm(np.array([[1e16, 1e16 + 2], [7.0, 7.0]]), eps=0)
     array([[-1.,  1.],
            [ 0.,  0.]])
@@ -214,10 +279,28 @@ def layer_norm(
 def rms_norm(
     x: Data[ArrayT], /, weight: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-6
 ) -> ArrayT:
-    """x / √(mean of x² + eps) · weight, along `axis`: an int, a tuple, or None for all.
+    """Apply root-mean-square normalisation, x / √(mean of x² + eps) · weight.
 
-    `weight` has the shape of those axes. Zeros give zeros, even with an `eps` of 0.
+    A row of zeros gives zeros, even if `eps` is 0.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    weight : array_like, optional
+        The scale. It has the shape of the axes in `axis`, or is a single number.
+    axis : int, tuple of int or None, default -1
+        The axes to normalise over. None means all.
+    eps : float, default 1e-6
+        Added to the mean square. It is 0 or a positive normal number.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> rms_norm(np.array([1e200, -1e200]), [1, 3])
     array([ 1., -3.])
     """

@@ -1,4 +1,4 @@
-"""A row divided by its size, which is the step that all the norms share.
+"""Divides a row by its length, root mean square or standard deviation, for the norms.
 
 The row is first scaled by a power of two. That is exact, and keeps its squares in range.
 """
@@ -13,10 +13,12 @@ from arrayops._formula import LargePartial, Math, Partials, Products
 from arrayops._ops.pairwise.distances import guarded_sqrt, over_length
 
 Size: TypeAlias = Literal["length", "rms", "deviation"]
-"""The root of the sum of squares, of their mean, or of their mean about the row's."""
+"""What a row is divided by: its Euclidean length, root mean square or standard deviation."""
 
-# In binades of float32: a peak beyond the first, and the scale that takes it to 2^-25 .. 2^44.
-# A row that is scaled down stays well above 1, so an entry underflows no sooner than its result.
+# A pair (a, b) scales a row by 2^b if its largest magnitude is above 2^a, or below it for a < 0.
+# The last match wins, and brings that magnitude to between 2^-25 and 2^44. For float64, the
+# exponents are 8 times these. A row that is scaled down stays well above 1, so an entry underflows
+# no sooner than its result.
 _SCALES = ((44, -28), (72, -56), (100, -84), (-20, 60), (-80, 124))
 
 
@@ -25,7 +27,7 @@ def _power(xp: Math, binades: int) -> float:
 
 
 def _scale(xp: Math, x: Array, eps: Array | None) -> Array:
-    """It is 0 for a row with an infinite entry."""
+    """The power of two that keeps the row's squares in range, or 0 if an entry is infinite."""
     peak = xp.row_max(xp.abs(x))
     if eps is not None:
         peak = xp.where(peak < xp.sqrt(eps), xp.sqrt(eps), peak)
@@ -43,9 +45,9 @@ def _mean(xp: Math, x: Array, size: Size) -> Array:
 class ScaledRow(NamedTuple):
     scale: Array
     entries: Array
-    """Less their mean, for a deviation."""
+    """The scaled entries. For "deviation", their mean has been subtracted."""
     square: Array
-    """Of their size, without eps."""
+    """The square of the scaled row's size, without eps."""
     size: Array
 
 
@@ -57,13 +59,14 @@ def scaled_row(xp: Math, x: Array, size: Size, eps: Array | None) -> ScaledRow:
     scale = _scale(xp, x, eps)
     z = _times(xp, x, scale)
     if size == "deviation":
-        # Found from an entry, the centre is the mean's nearest float, or off by ULPs of the range.
-        # What is left of the mean is then less than the deviation, and its square does not cancel.
+        # The mean is computed from differences to the largest entry. It is then the float nearest
+        # the true mean, or is off by a few ULPs of the row's range. So the remaining mean, `left`,
+        # is less than the standard deviation, and subtracting its square does not cancel.
         entry = _times(xp, xp.row_max(x), scale)
         z = z - (entry + _mean(xp, z - entry, size))
         left = _mean(xp, z, size)
         z, square = z - left, _mean(xp, z * z, size) - left * left
-        square = xp.where(square < 0.0, 0.0, square)  # as it may be once the squares underflow
+        square = xp.where(square < 0.0, 0.0, square)  # underflow can make it negative
     else:
         square = _mean(xp, z * z, size)
     total = square if eps is None else square + eps * scale * scale
@@ -73,21 +76,23 @@ def scaled_row(xp: Math, x: Array, size: Size, eps: Array | None) -> ScaledRow:
 def _standardised(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
     row = scaled_row(xp, x, size, eps)
     divisor = xp.where(row.size == 0.0, 1.0, row.size)
-    # A unit vector along an axis must be exactly 1; centred entries have been rounded already.
+    # True division makes the nonzero entry of an axis-aligned unit vector exactly ±1. Centred
+    # entries are already rounded, so multiplying by the reciprocal is enough for them.
     return row.entries * (1.0 / divisor) if size == "deviation" else row.entries / divisor
 
 
 def _lift_root(xp: Math, scale: Array) -> Array:
-    """The root of a factor that keeps a minute row's size clear of the subnormal numbers."""
+    """The square root of a factor that keeps a tiny row's size from being subnormal, or 1."""
     return xp.where(scale > _power(xp, 64), _power(xp, 32), 1.0)
 
 
 def _lifted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
+    """The size of the unscaled row, times the square of `_lift_root`."""
     row = scaled_row(xp, x, size, eps)
     root = _lift_root(xp, row.scale)
     lift = root * root
     lifted = row.size * (lift / row.scale)
-    # Scaled with a huge constant row, eps has underflowed.
+    # A constant row's size is √eps. It is computed directly, since eps·scale² can underflow.
     return lifted if eps is None else xp.where(row.square == 0.0, xp.sqrt(eps) * lift, lifted)
 
 
@@ -98,7 +103,7 @@ def _lifted_size_partials(xp: Math, x: Array, size: Size, eps: Array | None) -> 
 
 
 def large_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> LargePartial:
-    """The Jacobian of `STANDARDISED` times v. It is symmetric, so this serves both modes."""
+    """The Jacobian of `STANDARDISED` times v. It is symmetric, so this is both vjp and jvp."""
     u, lifted = (xp.apply(step, x=x, size=size, eps=eps) for step in (STANDARDISED, _LIFTED_SIZE))
     along = u * _mean(xp, u * v, size)
     across = v - along if size != "deviation" else v - _mean(xp, v, size) - along

@@ -1,12 +1,14 @@
-"""Works out, on the host, the coefficients with which one formula serves a Matérn kernel of any ν.
+"""Computes, with NumPy, the coefficients that let one formula give a Matérn kernel of any ν.
 
 With s the squared distance and w = s / s₀, the kernel and its derivatives in s each take the form
 
     up to s₀:  P(w) + Q(w)·(w^μ - 1)/μ + c·w^μ/s,  where μ is ν less the nearest whole number;
     beyond:    e^(ν - νρ) · ((1 + ρ)/2)^(ν - 1/2 - order) · R(2ρ₀/ρ - 1),  where ρ = √(1 + 2s/ν).
 
-The first is the power series of z^ν·K_ν(z), with its two halves paired so that their poles at whole
-ν cancel here and not in the kernel. The second is Debye's leading term times a fitted polynomial.
+The first form is the power series of z^ν·K_ν(z). That is a difference of two series with poles at
+whole ν. Their terms are paired, so the poles cancel in the coefficients and not at run time. The
+second form is the leading term of Debye's expansion times a fitted polynomial R. `order` counts the
+derivatives, and ρ₀ is ρ at s₀.
 """
 
 import math
@@ -25,18 +27,21 @@ _FIT_TERMS = {"float32": 10, "float64": 24}
 
 
 class Constants(NamedTuple):
-    """What the three orders share. Each field is a number, or a kernel's operand."""
+    """What the kernel and its derivatives share. Each field is a number or a formula's operand."""
 
     nu: Any
     mu: Any
     edge: Any
-    """s₀."""
+    """s₀, the squared distance at which the series gives way to the fit."""
     log_edge: Any
     rho_at_edge: Any
 
 
 class Order(NamedTuple):
-    """One of the kernel, its slope, and s times its curvature. Polynomials start at the highest."""
+    """The coefficients of the kernel, of its slope in s, or of s times its curvature.
+
+    Each polynomial starts at its highest power.
+    """
 
     at_zero: Any
     c: Any
@@ -59,14 +64,15 @@ def unpacked(numbers: tuple[Any, ...], dtype: str) -> tuple[Constants, list[Orde
 @lru_cache(maxsize=256)
 @np.errstate(all="ignore")
 def coefficients(nu: float, dtype: str) -> Numbers:
-    """All the numbers for `unpacked`."""
-    edge = max(2 / nu, 1.0)  # farther out the series is slow to converge, and nearer in the fit
-    mu = nu - round(nu) or 1e-20  # at which (w^μ - 1)/μ is log w
+    """All the coefficients for one ν, as the flat tuple that `unpacked` reads."""
+    # The series converges slowly above this s, and the fit converges slowly below it.
+    edge = max(2 / nu, 1.0)
+    mu = nu - round(nu) or 1e-20  # for a whole ν, a tiny μ makes (w^μ - 1)/μ equal log w
     constants = Constants(nu, mu, edge, math.log(edge), math.sqrt(1 + 2 * edge / nu))
 
     p, q = _series(nu, mu, nu * edge / 2, _SERIES_TERMS[dtype])
     powers = np.arange(len(p))
-    # w·d/dw takes (w^μ - 1)/μ to 1 + μ times itself.
+    # These derivatives use w·df/dw = 1 + μ·f, for f = (w^μ - 1)/μ.
     pole, dp, dq = q[0], powers * p + q, (powers + mu) * q
     slope = (pole, np.r_[dp[1:], 0] / edge, np.r_[dq[1:], 0] / edge)
     curvature = ((mu - 1) * slope[0], powers * slope[1] + slope[2], (powers + mu) * slope[2])
@@ -82,7 +88,7 @@ def coefficients(nu: float, dtype: str) -> Numbers:
 
 
 def _series(nu: float, mu: float, y: float, terms: int) -> tuple[Floats, Floats]:
-    """P and Q of the kernel, from the lowest power. y is z²/4 at the edge."""
+    """The kernel's polynomials P and Q, from the lowest power. y is z²/4 at s₀."""
     whole, p, q = round(nu), np.zeros(terms), np.zeros(terms)
     p[0] = 1.0
     for k in range(1, min(whole, terms)):
@@ -102,17 +108,17 @@ def _series(nu: float, mu: float, y: float, terms: int) -> tuple[Floats, Floats]
 
 
 def _log_gamma_ratio(mu: float) -> float:
-    """log(Γ(1 + μ) / Γ(1 - μ)) by Weierstrass's product. `lgamma` would lose a small μ."""
+    """log(Γ(1 + μ) / Γ(1 - μ)) by Weierstrass's product, since 1 ± μ would round a small μ."""
     x = mu / np.arange(1, 4097)
     return float(-2 * (np.euler_gamma * mu + np.sum(np.arctanh(x) - x) + mu**3 / (6 * 4096.5**2)))
 
 
 def _fit(nu: float, order: int, rho_at_edge: float, at_edge: float, terms: int) -> Floats:
-    """R, interpolated at Chebyshev's points and scaled to meet the series."""
+    """The polynomial R, interpolated at Chebyshev points and scaled to match the series at s₀."""
     a = nu - order
 
     def log_residual(u: Floats) -> Floats:
-        """log(z^a·K_a(z)) less the leading term's logarithm, up to a constant."""
+        """log(z^a·K_a(z)) minus the leading term's logarithm, up to a constant."""
         root = 2 * nu * rho_at_edge / (u + 1)  # √(ν² + z²)
         own_root = np.sqrt(root**2 - order * (nu + a))  # √(a² + z²)
         gap = order * (nu + a) / (root + own_root)

@@ -1,4 +1,7 @@
-"""Distances. Points are subtracted first: |x|² + |y|² - 2x·y loses them far from the origin."""
+"""Distances between points, and `safe_sqrt`.
+
+Points are subtracted before squaring, because |x|² + |y|² - 2x·y cancels far from the origin.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,8 @@ def guarded_sqrt(xp: Math, x: Array) -> Array:
 
 
 def guarded_sqrt_slope(xp: Math, x: Array) -> Array:
-    # Differentiating 0.5 / √x would pass through twice the result, which may overflow.
+    # Written as 0.5 / √x, its derivative would have an intermediate value twice as large as the
+    # result, which may overflow.
     return xp.where(x == 0.0, 0.0, 1.0 / (2.0 * xp.sqrt(xp.where(x == 0.0, 1.0, x))))
 
 
@@ -36,11 +40,25 @@ SAFE_SQRT = Op(
 
 @public(SAFE_SQRT)
 def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
-    """√x, with every derivative 0 at 0. A negative x gives NaN.
+    """Compute the square root, with every derivative 0 at 0.
 
-    Do not build a kernel on it: the kernel's second derivative at equal points would silently be
-    0, where that of Matérn 3/2 is -3. Use `matern` or `rbf`.
+    Do not build a covariance kernel on it. The kernel's second derivative at equal points would
+    silently be 0, whereas that of Matérn 3/2 is -3. Use `matern` or `rbf`.
 
+    Parameters
+    ----------
+    x : array_like
+        The input. A negative value gives NaN.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have.
+
+    Returns
+    -------
+    array
+        The values, in the shape of `x`.
+
+    Examples
+    --------
     >>> ao.vjp(safe_sqrt, np.array([0.0, 4.0]))[1](1.0)
     (array([0.  , 0.25]),)
     """
@@ -67,7 +85,10 @@ def _direction(xp: Math, x: Array) -> Array:
 
 
 def _direction_product(xp: Math, v: Array, x: Array) -> Array:
-    """(I - uuᵀ)v / r. Written in r², its terms would overflow and cancel near 0."""
+    """The Jacobian of `DIRECTION` times v: (I - uuᵀ)v / r, for r = ‖x‖ and u = x / r.
+
+    Written in terms of x and r², its terms would overflow and cancel near 0.
+    """
     u = xp.apply(DIRECTION, x=x)
     return over_length(xp, v - u * xp.row_sum(u * v), _length(xp, x))
 
@@ -80,7 +101,7 @@ DIRECTION: Rowwise = Rowwise(
         jvp=lambda xp, tangents, x: _direction_product(xp, tangents["x"], x),
     ),
 )
-"""The unit vector along x, which is the gradient of its length; 0 at 0."""
+"""The unit vector along x, which is the gradient of ‖x‖. It is 0 where x is 0."""
 
 
 def _cdist(xp: Math, x: Array, y: Array, metric: str) -> Array:
@@ -92,7 +113,7 @@ def _cdist_partials(xp: Math, x: Array, y: Array, metric: str) -> dict[str, Arra
     offset = x - y
     if metric == "euclidean":
         slope = xp.apply(DIRECTION, x=offset)
-    else:  # a NaN in one feature spreads to the pair's others
+    else:  # a NaN in one feature makes the pair's whole gradient NaN
         slope = offset * xp.where(xp.isnan(xp.row_sum(offset * offset)), math.nan, 2.0)
     return {"x": slope, "y": -slope}
 
@@ -116,12 +137,30 @@ def cdist(
     feature_ndims: int = 1,
     paired: bool = False,
 ) -> ArrayT:
-    """The distance from each point of x to each point of y, which defaults to x.
+    """Compute the distance from each point of x to each point of y.
 
-    x has shape (..., n, *features) and y (..., m, *features), with `feature_ndims` feature axes;
-    the result has (..., n, m). With `paired`, x and y broadcast and each pair gives one value.
     Equal points are exactly 0 apart, with gradient 0.
 
+    Parameters
+    ----------
+    x : array_like
+        Points, of shape (..., n, *features).
+    y : array_like, optional
+        Points, of shape (..., m, *features). The default is `x`.
+    metric : {"euclidean", "sqeuclidean"}, default "euclidean"
+        The Euclidean distance, or its square.
+    feature_ndims : int, default 1
+        The number of feature axes. With 0, each point is a scalar.
+    paired : bool, default False
+        If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
+
+    Returns
+    -------
+    array
+        The distances, of shape (..., n, m). With `paired`, the broadcast shape without features.
+
+    Examples
+    --------
     >>> cdist(np.array([1700000000.0, 1700000001.0]), feature_ndims=0)
     array([[0., 1.],
            [1., 0.]])

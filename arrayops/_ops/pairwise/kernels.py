@@ -17,7 +17,7 @@ from arrayops._ops.pairwise.distances import PAIR_OPTIONS
 from arrayops._ops.pairwise.profiles import CLOSED_FORMS, profile
 from arrayops._runtime.dispatch import dispatch
 
-# This many length scales apart, every kernel has underflowed, whatever its amplitude.
+# At this distance, in length scales, every kernel has underflowed to 0, whatever its amplitude.
 _FAR = 1e5
 
 
@@ -55,7 +55,7 @@ def _kernel_partials(
 ) -> dict[str, Array]:
     inverse = _inverse_scale(xp, length_scale, inverse_length_scale)
     inverse = 1.0 if inverse is None else inverse
-    # Offsets are capped one by one, so that no derivative multiplies an infinity by 0.
+    # Each feature's offset is capped, so that no derivative multiplies an infinity by 0.
     difference = x - y
     is_far = xp.abs(difference * inverse) > _FAR
     difference = xp.where(is_far | xp.isinf(difference), 0.0, difference)
@@ -85,7 +85,7 @@ ANY_ORDER_BOUNDS = {
     "float64": Bounds(value=1e-12, first=2e-12, second=1e-11, half=0.6, is_relative=True),
     "float32": Bounds(value=5e-5, first=1e-4, second=5e-4, half=0.6, is_relative=True),
 }
-"""For a ν with no closed form. They include the rounding of the exponent."""
+"""The error bounds for a ν with no closed form. They include the rounding of the exponent."""
 
 
 class _Matern(Pairwise):
@@ -94,7 +94,7 @@ class _Matern(Pairwise):
         return self.bounds if is_closed else ANY_ORDER_BOUNDS[working_dtype]
 
     def formula_options(self, specs: Specs, options: Arguments) -> Arguments:
-        """A ν that has no closed form becomes coefficients, so one kernel serves them all."""
+        """Replace a ν that has no closed form by coefficients, so a new ν needs no recompiling."""
         given, nu = super().formula_options(specs, options), options["nu"]
         working_dtype = WORKING_DTYPE[specs["x"].dtype]
         return given if nu in CLOSED_FORMS else given | {"nu": coefficients(nu, working_dtype)}
@@ -134,17 +134,39 @@ def matern(
     feature_ndims: int = 1,
     paired: bool = False,
 ) -> ArrayT:
-    """amplitude² · 2^(1-ν)/Γ(ν) · z^ν K_ν(z), with z = √(2ν)·‖(x - y) / length_scale‖.
+    """Compute the Matérn kernel between each point of x and each point of y.
 
-    `nu` is from 0.01 to 1000, or inf for `rbf`; 0.5, 1.5 and 2.5 are the fastest and most accurate.
-    Points, `feature_ndims` and `paired` are as in `cdist`.
+    The kernel is amplitude² · 2^(1-ν)/Γ(ν) · z^ν K_ν(z), with z = √(2ν)·‖(x - y) / length_scale‖.
 
-    Give one of the two scales, or neither for 1; the inverse may be 0. A scale broadcasts against
-    (..., 1, *features), `amplitude` against the result, and both are differentiable.
+    At equal points it is exactly amplitude², and its gradient is 0. Its second derivative in a
+    point is then -amplitude²·ν / ((ν - 1)·length_scale²). For ν <= 1 none exists, and 0 is given.
 
-    At equal points the kernel is exactly amplitude², its gradient is 0, and its second derivative
-    in a point is -amplitude²·ν / ((ν - 1)·length_scale²), or 0 for ν <= 1, which has none.
+    Parameters
+    ----------
+    x : array_like
+        Points, of shape (..., n, *features).
+    y : array_like, optional
+        Points, of shape (..., m, *features). The default is `x`.
+    nu : float, default 2.5
+        The smoothness ν, from 0.01 to 1000, or inf for `rbf`. The values 0.5, 1.5 and 2.5 are the
+        fastest and most accurate.
+    length_scale, inverse_length_scale : array_like, optional
+        The length scale or its inverse. Give one, or neither for a scale of 1. The inverse may
+        be 0. Each broadcasts against (..., 1, *features) and is differentiable.
+    amplitude : array_like, default 1.0
+        Its square scales the kernel. It broadcasts against the result and is differentiable.
+    feature_ndims : int, default 1
+        The number of feature axes. With 0, each point is a scalar.
+    paired : bool, default False
+        If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
 
+    Returns
+    -------
+    array
+        The values, of shape (..., n, m). With `paired`, the broadcast shape without features.
+
+    Examples
+    --------
     >>> matern(np.array([[0.0], [1.0]]), nu=1.5, amplitude=2.0)
     array([[4.       , 1.9334309],
            [1.9334309, 4.       ]])
@@ -174,8 +196,33 @@ def rbf(
     feature_ndims: int = 1,
     paired: bool = False,
 ) -> ArrayT:
-    """amplitude² · exp(-‖(x - y) / length_scale‖² / 2), with the arguments of `matern`.
+    """Compute the radial basis function kernel between each point of x and each point of y.
 
+    The kernel is amplitude² · exp(-‖(x - y) / length_scale‖² / 2), which is `matern` with ν = inf.
+
+    Parameters
+    ----------
+    x : array_like
+        Points, of shape (..., n, *features).
+    y : array_like, optional
+        Points, of shape (..., m, *features). The default is `x`.
+    length_scale, inverse_length_scale : array_like, optional
+        The length scale or its inverse. Give one, or neither for a scale of 1. The inverse may
+        be 0. Each broadcasts against (..., 1, *features) and is differentiable.
+    amplitude : array_like, default 1.0
+        Its square scales the kernel. It broadcasts against the result and is differentiable.
+    feature_ndims : int, default 1
+        The number of feature axes. With 0, each point is a scalar.
+    paired : bool, default False
+        If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
+
+    Returns
+    -------
+    array
+        The values, of shape (..., n, m). With `paired`, the broadcast shape without features.
+
+    Examples
+    --------
     >>> rbf(np.array([[0.0, 0.0]]), np.array([[1.0, 9.0]]), inverse_length_scale=[1, 0])
     array([[0.60653066]])
     """

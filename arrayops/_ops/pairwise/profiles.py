@@ -1,7 +1,7 @@
 """The Matérn correlation 2^(1-ν)/Γ(ν) · z^ν K_ν(z), as a function of s = z²/2ν.
 
-It is differentiated in the squared distance s, where it is smooth: through √s, the gradient at
-equal points would be NaN, and a guard on the root would make the second derivative 0.
+Derivatives are taken in the squared distance s. Differentiating through √s would make the gradient
+at equal points NaN, and guarding the square root would make the second derivative 0.
 """
 
 import math
@@ -17,14 +17,18 @@ CLOSED_FORMS = (0.5, 1.5, 2.5, math.inf)
 
 
 class Profile(Protocol):
-    """The correlation and its gradient both lack the factor `tail`, which goes in last."""
+    """The correlation for one ν, as a function of the squared distance s.
+
+    `correlation` and `gradient` leave out the factor `tail`, which is 1 except for distant points.
+    The caller multiplies it in last, so that a tiny correlation keeps its digits.
+    """
 
     def tail(self, xp: Math, s: Array) -> Array: ...
 
     def correlation(self, xp: Math, s: Array) -> Array: ...
 
     def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
-        """In the offset, as a factor for the pair and one for each feature."""
+        """The gradient in `offset`, as two factors: one for the pair, one for each feature."""
 
 
 def _significand(xp: Math, t: Array) -> Array:
@@ -36,7 +40,7 @@ def profile(nu: float | Numbers) -> Profile:
     return _Closed(nu) if isinstance(nu, float) else _AnyOrder(nu)
 
 
-# A polynomial times an exponential
+# Closed forms, for ν = 0.5, 1.5, 2.5 and inf. Each is a polynomial times an exponential.
 
 
 def _exponent(xp: Math, x: Array, nu: float) -> Array:
@@ -44,7 +48,7 @@ def _exponent(xp: Math, x: Array, nu: float) -> Array:
 
 
 def _correlation(xp: Math, x: Array, nu: float) -> Array:
-    """At x = z², or e^-x for ν = inf."""
+    """The correlation without its tail factor, at x = z². For ν = inf, the correlation is e^-x."""
     t = _exponent(xp, x, nu)
     if nu == 1.5:
         return (1.0 - t) * _significand(xp, t)
@@ -56,7 +60,7 @@ def _correlation(xp: Math, x: Array, nu: float) -> Array:
 def _correlation_slope(xp: Math, x: Array, nu: float) -> Array:
     if nu == math.inf:
         return -xp.apply(_CORRELATION, x=x, nu=nu)
-    if nu == 0.5:  # infinite at 0, where it only ever meets an offset of 0
+    if nu == 0.5:  # the true slope is infinite at 0, but only multiplies an offset of 0 there
         return -xp.apply(_CORRELATION, x=x, nu=nu) * guarded_sqrt_slope(xp, x)
     return xp.apply(_CORRELATION, x=x, nu=nu - 1) * (-0.25 / (nu - 1))
 
@@ -74,7 +78,7 @@ class _Closed(NamedTuple):
 
     @property
     def _stretch(self) -> float:
-        """The argument of `_CORRELATION`, per unit of s."""
+        """The factor that turns s into the argument of `_CORRELATION`."""
         return 0.5 if self.nu == math.inf else 2 * self.nu
 
     def tail(self, xp: Math, s: Array) -> Array:
@@ -84,24 +88,27 @@ class _Closed(NamedTuple):
         return xp.apply(_CORRELATION, x=self._stretch * s, nu=self.nu)
 
     def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
-        if self.nu == 0.5:  # not smooth in s, but it is in the distance
+        if self.nu == 0.5:  # this correlation is smooth in the distance, but not in s
             return -self.correlation(xp, s), xp.apply(DIRECTION, x=offset)
         return 2 * self._stretch * _correlation_slope(xp, self._stretch * s, self.nu), offset
 
 
-# Any other ν. bessel.py gives the two forms, and their coefficients.
+# Any other ν. bessel.py describes the near and far forms, and computes their coefficients.
 
 
 def _debye(xp: Math, s: Array, constants: Constants) -> tuple[Array, Array]:
-    """ρ, and the leading term's exponent, at s or else at the edge."""
+    """Return ρ and the exponent of Debye's leading term, both at max(s, s₀)."""
     s, nu = xp.where(s < constants.edge, constants.edge, s), constants.nu
     rho = xp.sqrt(1.0 + s * (2.0 / nu))
-    half_decay = s / (1.0 + rho)  # ν(ρ - 1)/2, which would cancel for a large ν
+    half_decay = s / (1.0 + rho)  # equals ν(ρ - 1)/2, but does not cancel for a large ν
     return rho, xp.nonpositive((nu - 0.5) * xp.log1p(half_decay / nu) - 2.0 * half_decay)
 
 
 def _derivative(xp: Math, s: Array, nu: Numbers, order: int) -> Array:
-    """The correlation, its slope in s, or s times its curvature; less the tail's factor."""
+    """The correlation (order 0), its slope in s (1), or s times its curvature (2).
+
+    Each is returned without the tail factor.
+    """
     constants, orders = unpacked(nu, xp.working_dtype)
     at_zero, c, p, q, r = orders[order]
     is_zero, is_near = s < xp.smallest_normal, s < constants.edge
@@ -130,7 +137,11 @@ _ANY_CORRELATION = Op(
 
 
 def _hessian_product(xp: Math, v: Array, x: Array, nu: Numbers) -> Array:
-    """Through the unit vector, since for a small ν the curvature in s overflows near 0."""
+    """The correlation's Hessian in the offset x, times v.
+
+    It uses the unit vector and s times the curvature, because for a small ν the curvature alone
+    overflows near 0.
+    """
     s, u = xp.row_sum(x * x), xp.apply(DIRECTION, x=x)
     along = u * xp.row_sum(u * v)
     return 2.0 * _derivative(xp, s, nu, 1) * v + 4.0 * _derivative(xp, s, nu, 2) * along
