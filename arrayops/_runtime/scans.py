@@ -1,4 +1,4 @@
-"""Scans from standard functions, as trees, so that error and graph grow as log n."""
+"""Scans built from Array API functions. They are trees, so error and graph size grow as log n."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,15 +8,15 @@ from arrayops._base.shapes import along
 from arrayops._base.typing import Array
 
 Step = Sequence[Array]
-"""The arrays that say what each entry does to the running state."""
+"""The arrays that define how each entry updates the running state."""
 
 
 class Scan(NamedTuple):
     start: float
     advance: Callable[[Any, Array, Step], Array]
-    """The state after a step."""
+    """Returns the state after applying a step."""
     merge: Callable[[Any, Step, Step], Step]
-    """Two steps as one."""
+    """Composes two consecutive steps into one."""
 
 
 def _larger(xp: Any, first: Array, second: Array) -> Array:
@@ -36,9 +36,9 @@ DECAYING_SUM = Scan(
 
 
 def states_before(xp: Any, scan: Scan, steps: Step, axis: int, reverse: bool) -> Array:
-    """The state that reaches each entry along `axis`, which is negative.
+    """The exclusive scan: the state before each entry along `axis`, which must be negative.
 
-    It has the shape of the last of `steps`, to which any other broadcasts.
+    The result has the shape of `steps[-1]`. The other arrays in `steps` must broadcast to it.
     """
     if not reverse:
         return _forward(xp, scan, steps, axis)
@@ -49,7 +49,7 @@ def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
     size = steps[0].shape[axis]
     if size <= 1:
         return xp.full_like(steps[-1], scan.start)
-    if size % 2:  # the last step reaches no entry, so any will do as padding
+    if size % 2:  # An exclusive scan ignores its last step, so any padding will do.
         padded = [xp.concat([x, x[along(axis, 0, 1)]], axis=axis) for x in steps]
         return _forward(xp, scan, padded, axis)[along(axis, 0, size)]
     evens, odds = ([x[along(axis, start, size, 2)] for x in steps] for start in (0, 1))

@@ -3,7 +3,9 @@
     arrayops conform --backend numpy:fused-cpu
     pytest --pyargs arrayops.conformance --backend numpy:fused-cpu
 
-It needs the ``conformance`` extra.
+It needs the ``conformance`` extra. `_reference` holds the exact formulas, `_cases` the inputs and
+`_libraries` a driver for each array library. `_checks` compares results with the reference, `_run`
+plans and runs the checks, and `_report` presents the outcome.
 """
 
 from collections.abc import Callable, Collection
@@ -21,15 +23,37 @@ def assert_conforms(
     dtypes: Collection[str] = (),
     checks: Collection[str] = (),
 ) -> None:
-    """Hold a function of your own to the reference of `op`, as `arrayops check` does.
+    """Check your own function against the exact reference of an op, as `arrayops check` does.
 
-    `backend` is the library whose arrays it takes. `dtypes` and `checks` default to all. It raises
-    AssertionError with the report if a check fails or none could run.
+    Parameters
+    ----------
+    function : callable
+        The function to check. It gets the op's arrays by position and its options by name.
+        Cases that need an option that it does not accept are skipped.
+    op : str
+        The name of the op that `function` implements, such as ``"softplus"``.
+    backend : str, default "numpy"
+        The library whose arrays `function` takes, such as ``"torch"`` or ``"jax"``.
+    dtypes : collection of str, optional
+        The dtypes to check, such as ``["float32"]``. The default is all that the library has.
+    checks : collection of str, optional
+        The checks to run, such as ``["values", "gradients"]``. The default is all that apply.
+
+    Raises
+    ------
+    AssertionError
+        If a check fails, or if none could run. The message is the report.
+    TypeError
+        If `function` is not callable, or if `dtypes` or `checks` is a single string.
+    ValueError
+        If the op, a dtype or a check is unknown, or if `backend` is not a usable array library.
+    ImportError
+        If the library or the ``conformance`` extra is not installed.
     """
     __tracebackhide__ = True
     if not callable(function):
         raise TypeError(f"assert_conforms: function is {function!r}; pass the function to check")
-    # Every pytest run imports this package, for the kit's options, and must not pay for the kit.
+    # These imports are deferred because every pytest run imports this package for its plugin.
     from arrayops.conformance._report.summary import Report
     from arrayops.conformance._run.runner import run
     from arrayops.conformance._run.tasks import Selection, Target, plan

@@ -17,11 +17,11 @@ from arrayops.conformance._run.tasks import Selection, Target, Task, plan
 
 
 class Misuse(Exception):
-    """The command line names something that is not there."""
+    """The command line is invalid, for example because it names an unknown op or file."""
 
 
 def conform(options: Namespace) -> int:
-    with redirect_stdout(sys.stderr):  # what the code under test prints must not spoil the report
+    with redirect_stdout(sys.stderr):  # Prints from the tested code must stay out of the report.
         progress = tqdm(_tasks(options), unit="check", leave=False, disable=None)
         report = Report({task: run(task) for task in progress})
     print(report.json() if options.json else report.text())

@@ -50,7 +50,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    """A target of which nothing was checked is no pass."""
+    """Fail the run if some target had checks but all were skipped or known to fail."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if reporter:
         passed = set(_recorded(reporter, "target", ["passed"]))

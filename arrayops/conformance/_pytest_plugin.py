@@ -1,7 +1,7 @@
-"""Gives pytest the kit's options, but only in a run whose command line names the kit.
+"""Adds the conformance options to pytest, but only if the command line names this package.
 
 pytest rejects unknown options before it reads any conftest.py of a ``--pyargs`` package, so this
-must be an entry point. Every pytest run loads it, so it imports nothing of the kit.
+must be an entry point. Every pytest run loads it, so it imports none of the checks.
 """
 
 import pytest

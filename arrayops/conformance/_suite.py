@@ -15,7 +15,7 @@ def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:
     if result.declined:
         ran += ", less the cases that it declined"
     request.node.user_properties.append(("ran", ran))
-    # The table of edges states its answers without their allowances, so it measures nothing.
+    # Edge cases state their answers without error allowances, so their errors are not reported.
     if request.config.getoption("errors") and task.check != "edges":
         for error in result.errors:
             request.node.user_properties.append(

@@ -1,8 +1,8 @@
-"""Gives JAX's autodiff an op's own rules, in both modes.
+"""Registers an op's own derivative rules with JAX, for forward and reverse mode.
 
-JAX gets reverse mode by transposing the tangent's rule. Ours guard against 0·inf, and so are not
-linear step by step, and each mode has its own order of operations against cancellation. So the
-tangent is a primitive, whose transpose is the op's vjp.
+JAX derives reverse mode by transposing the jvp rule, which requires every step to be linear. Our
+rules have nonlinear guards against 0·inf, and each mode orders its operations differently to avoid
+cancellation. So the jvp is wrapped in a JAX primitive whose transpose is the op's vjp.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,10 @@ def _value_and_tangent(op: Differentiable, arrays: Sequence[Array], tangents: Se
 
 
 class _Rule(NamedTuple):
-    """The primitive's operands are the op's arrays, and then the tangents of those that move."""
+    """The primitive's parameter. `moving` holds the indices of the arrays that have a tangent.
+
+    The primitive's operands are the op's arrays, followed by those tangents.
+    """
 
     op: Differentiable
     moving: tuple[int, ...]
@@ -78,7 +81,11 @@ def _transpose(grad: Any, *operands: Any, rule: _Rule) -> list[Any]:
 
 
 def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Rule) -> Any:
-    """The tangent is linear in the directions. In the arrays, its formula is differentiated."""
+    """The primitive's own jvp, for second derivatives.
+
+    It is linear in the input tangents, so their term reuses the primitive. The term for the op's
+    arrays comes from differentiating the jvp formula.
+    """
     (arrays, _), (array_dots, direction_dots) = rule.split(operands), rule.split(dots)
     terms = []
     pairs = zip(rule.moving, direction_dots, strict=True)
@@ -94,7 +101,10 @@ def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Ru
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rule) -> Any:
-    """An op maps over a leading axis of its first array. A tangent has its array's shape."""
+    """The vmap rule. The batch axis goes first, and unbatched operands get one of length 1.
+
+    The first array must have the full batch size, and so must each tangent and its array.
+    """
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     whole = {0, *rule.moving, *range(len(operands) - len(rule.moving), len(operands))}
     leading = [
@@ -109,7 +119,7 @@ def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rul
 
 
 def _as_arrays(operands: Sequence[Any]) -> list[Array]:
-    """JAX hands a rule NumPy's arrays and Python's numbers as it got them."""
+    """Convert to JAX arrays, because JAX passes NumPy arrays and Python numbers to rules as is."""
     return [jnp.asarray(x) for x in operands]
 
 

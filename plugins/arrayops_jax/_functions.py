@@ -1,7 +1,7 @@
-"""`jax.numpy`, with our own functions where XLA's are too coarse for the bounds.
+"""`jax.numpy`, with replacements for the XLA functions that would break our error bounds.
 
-On the CPU its expm1 is 5 ULPs off, its tanh 6, its float64 log1p 129 near -0.41, and a sum of
-products over 100.
+On the CPU, XLA's expm1 is off by 5 ULPs, its tanh by 6, its float64 log1p by 129 near -0.41, and a
+sum of products by over 100.
 """
 
 import math
@@ -17,8 +17,8 @@ _LANES = 16  # XLA does not vectorise a shorter loop
 
 @jax.custom_jvp
 def expm1(x: Array) -> Array:
-    half = 0.5 * x  # which is in the series' range wherever e^x - 1 would cancel
-    near = x + (0.5 * x * x) * polynomial(half, EXP[x.dtype.name])  # twice e^half - 1
+    half = 0.5 * x  # x/2 is within the series' range wherever e^x - 1 would cancel.
+    near = x + (0.5 * x * x) * polynomial(half, EXP[x.dtype.name])  # 2(e^half - 1)
     return jnp.where(abs(x) < math.log(2), near + 0.25 * near * near, jnp.exp(x) - 1.0)
 
 
@@ -26,7 +26,7 @@ expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
 
 
 def _log1p_near_zero(x: Array) -> Array:
-    """For x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
+    """log1p(x) for x in [-1/2, 1], as 2 atanh(s). Using 2s = x - s·x keeps the first term exact."""
     s = x / (2.0 + x)
     return x + s * (s * s * polynomial(s * s, LOG[x.dtype.name]) - x)
 
@@ -49,7 +49,7 @@ tanh.defjvps(lambda dx, _, x: dx / jnp.cosh(x) ** 2)
 
 
 def eightfold_sum(x: Array, axis: int) -> Array:
-    """A tree, of which XLA fuses three levels into each loop. `axis` is kept."""
+    """Sum pairwise along `axis`, which is kept. XLA fuses three levels of the tree per loop."""
     while isinstance(size := x.shape[axis], int) and size > _LANES:
         step = max(-(-size // 8), _LANES)
         parts = [_padded_slice(x, start, step, axis) for start in range(0, size, step)]
@@ -58,7 +58,8 @@ def eightfold_sum(x: Array, axis: int) -> Array:
         (x,) = parts
         if step == _LANES:  # this no-op keeps XLA from making a loop of each slice
             x = jax.lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, jnp.finfo(x.dtype).nmant)
-    # XLA computes a reduction once. It would repeat additions for each use, rounded differently.
+    # The last step is a reduction, which XLA computes only once. It would duplicate plain additions
+    # for each consumer, and the copies could round differently.
     return x if size == 1 else jnp.sum(x, axis=axis, keepdims=True)
 
 

@@ -1,4 +1,4 @@
-"""Sharding that is part of an array's type: a mesh's explicit axes, and those of `shard_map`."""
+"""Handles sharding that is part of an array's type: explicit mesh axes and `shard_map` axes."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ def with_automatic_sharding(
     arrays: Sequence[Array],
     numbers: dict[str, Array],
 ) -> Sequence[Array]:
-    """Let the compiler shard the steps, since JAX refuses to slice an explicitly sharded axis.
+    """Run `function` with automatic sharding, as JAX cannot slice an explicitly sharded axis.
 
     Each axis of a result is sharded like that axis of the first operand that shards it.
     """
@@ -39,7 +39,7 @@ def with_automatic_sharding(
 
 
 def varying_alike(arrays: Sequence[Array]) -> list[Array]:
-    """Inside `shard_map`, mark a shared array as varying, so JAX sums its gradient over shards."""
+    """Mark replicated arrays as varying in `shard_map`, so JAX sums their gradients over shards."""
     axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
     every = frozenset().union(*axes)
     return [

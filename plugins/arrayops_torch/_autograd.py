@@ -1,4 +1,4 @@
-"""Gives torch's autodiff an op's own rules, in both modes and under torch.func."""
+"""Registers an op's own derivative rules with torch, for both modes and for torch.func."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from arrayops_torch._internals import is_transformed, outer_tangents, unviewed
 
 
 class OpFunction(torch.autograd.Function):
-    """Any op. It saves the inputs alone, so no derivative starts from a rounded result."""
+    """Wraps any op. It saves only the inputs, so no derivative starts from a rounded result."""
 
     @staticmethod
     def forward(op: Differentiable, *tensors: Tensor) -> Any:
@@ -50,7 +50,10 @@ class OpFunction(torch.autograd.Function):
 
 
 class UntransformedOpFunction(torch.autograd.Function):
-    """The same outside torch.func. A `setup_context` has torch inspect a signature each call."""
+    """A faster `OpFunction` for use outside torch.func.
+
+    It has no `setup_context`, because that makes torch inspect a signature on every call.
+    """
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
@@ -70,7 +73,7 @@ Computation = Callable[..., Sequence[Tensor]]
 
 
 class Checkpoint(torch.autograd.Function):
-    """Recomputes in place of saving. torch's own checkpoint does not work under torch.func."""
+    """Recomputes intermediates instead of saving them. torch's checkpoint fails in torch.func."""
 
     @staticmethod
     def forward(function: Computation, *tensors: Tensor) -> tuple[Tensor, ...]:

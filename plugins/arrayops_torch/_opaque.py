@@ -1,4 +1,4 @@
-"""One node of a compiled graph that calls a Python function, which the compiler does not read."""
+"""Calls a Python function from a compiled graph, as one node that the compiler does not trace."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ def call_opaque(
     tensors: Sequence[Tensor],
     results: Sequence[tuple[tuple[int, ...], str]],
 ) -> list[Tensor]:
-    # The node holds the function itself, so that a cached graph works in another process.
+    # The function is pickled into the node, so that a cached graph works in another process.
     outputs: list[Tensor] = _opaque(
         pickle.dumps(function).hex(),
         list(tensors),
@@ -28,7 +28,9 @@ def call_opaque(
 @torch.library.custom_op("arrayops::opaque", mutates_args=())
 def _opaque(function: str, tensors: list[Tensor], shapes: list[int], dtypes: str) -> list[Tensor]:
     values = pickle.loads(bytes.fromhex(function))(adapter_for(tensors[0]), *tensors)
-    results = _empty_results(function, tensors, shapes, dtypes)  # with the strides it promised
+    # The compiler expects the strides of the fake results, so the values are copied into that
+    # layout.
+    results = _empty_results(function, tensors, shapes, dtypes)
     return [result.copy_(value) for result, value in zip(results, values, strict=True)]
 
 

@@ -1,1 +1,1 @@
-"""Deterministic inputs, by family of ops."""
+"""The inputs of each op, the catalogue that pairs them with its reference, and their answers."""

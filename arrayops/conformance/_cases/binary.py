@@ -48,7 +48,7 @@ class Binary:
             yield self._sample(f"shapes {shapes}", format, *shapes)
 
     def _sample(self, name: str, format: Format, *shapes: tuple[int, ...]) -> Case:
-        """The first is above the second, which is above 0, even when rounded to integers."""
+        """Draw first > second > 0, which still holds after rounding them to integers."""
         random = seeded(name)
         first, second = random.uniform(2.6, 6, shapes[0]), random.uniform(0.6, 2.4, shapes[1])
         return self._case(name, format, first, second)
@@ -63,8 +63,8 @@ class Binary:
         if np.any(ordinary := kept & ~is_delicate):
             yield self._case(name, format, first[ordinary], second[ordinary])
         if np.any(delicate := kept & is_delicate):
-            # A second tangent has a term for each argument. Beside a pole both may overflow, and
-            # with opposite signs their sum is then NaN.
+            # These cases stop at first derivatives. A second derivative has a term for each
+            # argument, and near a pole both can overflow with opposite signs, which gives NaN.
             case = self._case(f"{name}, minute", format, first[delicate], second[delicate])
             yield replace(case, order=1, has_subnormal_steps=True)
 

@@ -17,18 +17,18 @@ Layout = Callable[[Array], Array]
 class Case:
     name: str
     format: Format
-    """The result's."""
+    """The format of the result."""
     arguments: dict[str, Any]
-    """By parameter name. Derivatives are checked in every floating-point array."""
+    """The arguments by name. Derivatives are checked with respect to every floating-point array."""
     order: int = 2
     """The highest derivative to check."""
     direction: Array | None = None
-    """The cotangent, and the tangent of each argument of its shape. By default they are random."""
+    """The cotangent, and the tangent of each argument with the same shape. None draws them."""
     direction_size: float = 1.0
-    """Random directions have sizes from a sixteenth of this up to this."""
+    """Random tangents and cotangents have magnitudes from a sixteenth of this up to this."""
     features: int = 1
     has_subnormal_steps: bool = False
-    """Whether a square or difference on the way is subnormal, which some libraries flush."""
+    """Whether an intermediate square or difference is subnormal. Some libraries flush those."""
     copies: int = 1
     """The op sees each axis of length `PERIOD` tiled this many times."""
     layout: Layout = np.copy
@@ -45,7 +45,7 @@ class Case:
         return replace(self.with_options(arguments), name=f"{self.name}, {how}")
 
     def without_subnormals(self, formats: Collection[Format]) -> Self:
-        """With 0 for each input that is subnormal in a working format among these."""
+        """Replace subnormal inputs with 0, if their working format is one of `formats`."""
 
         def flushed(value: Any) -> Any:
             if not is_float_array(value):
@@ -77,5 +77,5 @@ class Case:
 
 
 def seeded(label: str) -> np.random.RandomState:
-    """The same numbers on every run. Unlike a `Generator`, this stream never changes with NumPy."""
+    """A generator seeded by `label`. `RandomState` gives the same stream in every NumPy version."""
     return np.random.RandomState(zlib.crc32(label.encode()))

@@ -1,4 +1,8 @@
-"""The reference and the inputs of each op. A function of one array may need no entry here."""
+"""The reference and the inputs of each op.
+
+An elementwise op of one array needs no entry here if the default inputs suit it, and
+`_reference/elementwise.py` has a function of the same name.
+"""
 
 import inspect
 import math
@@ -27,13 +31,13 @@ from arrayops.conformance._reference.elementwise import backward, forward
 
 @dataclass(frozen=True)
 class OpUnderTest:
-    """An op under test."""
+    """An op, with its reference formula and the inputs to check it on."""
 
     function: Callable[..., Any]
     formula: Formula
     inputs: Family
     user_function: UserFunction | None = None
-    """Someone's own function, which is called in its place."""
+    """A user's function, which is called in place of the op."""
 
     @property
     def name(self) -> str:
@@ -62,7 +66,7 @@ class OpUnderTest:
 
 
 def _of_one_array(function: Callable[..., Any], inputs: Family | None = None) -> OpUnderTest:
-    """Its reference has its name."""
+    """An elementwise op of one array, whose reference is looked up by the op's name."""
     derivatives = getattr(elementwise, function.__name__)
     return OpUnderTest(function, forward(derivatives), inputs or Elementwise())
 

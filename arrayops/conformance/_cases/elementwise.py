@@ -18,7 +18,7 @@ class Elementwise:
     variants: tuple[dict[str, Any], ...] = ({},)
     """The sets of options to try."""
     into_domain: Callable[[Array], Array] = np.positive
-    """Takes ordinary numbers to ones at which the op is finite."""
+    """Maps ordinary numbers to inputs at which the op is finite."""
     landmarks: tuple[float, ...] = ()
     """Points other than 0 to sweep closely, such as a root or an end of the domain."""
 
@@ -45,7 +45,7 @@ class Elementwise:
     def samples(self, format: Format) -> Iterator[Case]:
         x = 3 * seeded("sample").standard_normal((3, 4, 5))
         yield self._case("sample", format, self.into_domain(x), self.variants[-1])
-        # Some activations are the identity here, which tempts them to hand back their input.
+        # Some activations are the identity for large x, and could wrongly return the input array.
         yield self._case("positive sample", format, self.into_domain(50 + x[0]), self.variants[0])
         x = self.into_domain(seeded("large sample").standard_normal((2, PERIOD)))
         yield replace(self._case("large sample", format, x, self.variants[0]), copies=LARGE_COPIES)
@@ -56,7 +56,8 @@ class Elementwise:
             yield self._case(f"shape {shape}", format, x, self.variants[0])
 
     def _case(self, name: str, format: Format, x: Array, options: dict[str, float]) -> Case:
-        # Directions are 1 or more, so that a product overflows only if the exact result does.
+        # Tangents and cotangents are at least 1 in size, so that an intermediate overflows only if
+        # the exact result does.
         return Case(name, format, {"x": format.round(x), **options}, direction_size=16)
 
     def _pulled_back(self, case: Case, cotangent: Array) -> Case:
@@ -85,11 +86,11 @@ def sweep(format: Format, count: int, stretch: float = 1.0) -> Array:
     underflow, digits = underflow_point(format), -math.log(format.working.epsilon)
     exponentiated = [
         random.uniform(0, 2, count),
-        random.uniform(0, 1.2 * digits, count),  # to where 1 + exp(-t) is 1
+        random.uniform(0, 1.2 * digits, count),  # up to where 1 + exp(-t) rounds to 1
         random.uniform(0, underflow, count // 2),
         random.uniform(underflow - 2, underflow + 2, count // 2),
         random.uniform(underflow, underflow + 1.2 * digits, count // 2),  # exp(-t) is subnormal
-        np.exp(random.uniform(-1.2 * digits, 0, count // 2)),  # from where exp(t) is 1
+        np.exp(random.uniform(-1.2 * digits, 0, count // 2)),  # down to where exp(t) rounds to 1
     ]
     sizes = stretch * np.concatenate(exponentiated)
     limits = np.array([0, format.tiny * format.epsilon, format.tiny, 1, format.largest, np.inf])

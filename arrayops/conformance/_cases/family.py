@@ -1,4 +1,4 @@
-"""What a family of ops must offer as inputs, and the draws that the families share."""
+"""The interface for generating a family of ops' inputs, and helpers that the families share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ class Family(Protocol):
         """Inputs over the whole range of the format, and where naive formulas fail."""
 
     def exhaustive_cases(self, format: Format) -> Iterator[Case]:
-        """Calls that between them take every value of a 16-bit format."""
+        """Calls that together cover every value of a 16-bit format."""
 
     def samples(self, format: Format) -> Iterator[Case]:
         """Ordinary calls. The first gives an array for every parameter that takes one.
@@ -57,7 +57,7 @@ class Derived(ABC):
 
 
 def budget(format: Format, full: bool) -> int:
-    """How many points a sweep can afford: mpmath is some hundred times slower than float64."""
+    """The number of points in a sweep. float64 gets fewer, as its mpmath reference is slow."""
     return (60 if format == FLOAT64 else 3000) * (16 if full else 1)
 
 

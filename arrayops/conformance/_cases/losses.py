@@ -67,7 +67,7 @@ class Classes(Derived):
         live = (x > -np.inf) & case.arguments.get("where", True)
         shares = np.asarray(random.uniform(0.1, 1, x.shape) * live)
         if isinstance(axis, int) and case.copies == 1 and x.shape[axis]:
-            # Every other row is labelled with its peak, where the loss is least.
+            # About half of the rows are labelled with their largest logit, where the loss is least.
             peaks = np.where(live, x, -np.inf).argmax(axis)
             labels = np.where(random.uniform(size=peaks.shape) < 0.5, peaks, shares.argmax(axis))
             labels = np.where(live.any(axis), labels, _IGNORED)

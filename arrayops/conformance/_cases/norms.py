@@ -1,4 +1,4 @@
-"""Inputs for norms: rows of every size, and rows far from 0 that hardly vary."""
+"""Inputs for norms: rows of every magnitude, and rows with a large mean and a tiny variance."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class VectorPairs(Derived):
 
     def derive(self, case: Case) -> Iterator[Case]:
         x, axis = case.arguments["x"], case.arguments["axis"]
-        # Rows change places and entries turn round, so that each row keeps its size.
+        # Flipping pairs each row with another row reversed, so both have the case's range of sizes.
         other = np.flip(np.roll(x, 1)) if x.ndim == 1 else np.flip(x)
         yield replace(case, arguments={"x1": x, "x2": np.array(other), "axis": axis})
 
@@ -89,7 +89,7 @@ def _sizes(format: Format, count: int) -> Iterator[Case]:
         sizes = 2 ** np.linspace(low, high, 8 * count)[:, None]
         return row_case(name, format, sizes * random.uniform(-1, 1, (len(sizes), 3)))
 
-    # A second derivative goes as 1/size², so it is in range for half of the sizes.
+    # A second derivative scales as 1/size², so it is representable for half of the exponents.
     yield between("sizes", format.min_exponent / 2 + 4, format.max_exponent / 2 - 4)
     every = between("sizes, all", format.min_exponent + 4, format.max_exponent - 0.01)
     yield replace(every, order=1)

@@ -16,7 +16,7 @@ Formula = Callable[..., Node | tuple[Node, ...]]
 
 
 class Oracle:
-    """Answers for a case, along the directions that it draws: `cotangent` and `tangent_of`."""
+    """Exact answers for a case. Derivatives are taken along `cotangent` and `tangent_of`."""
 
     def __init__(self, formula: Formula, case: Case, m: Arithmetic | None = None) -> None:
         system = Multiprecision if case.format == FLOAT64 else Arithmetic

@@ -23,7 +23,8 @@ class Distances:
         for options in self.variants:
             for case in self._distances(format, budget(format, full) // 3, options):
                 yield case.with_options(options)
-        # How the arguments line up has little to do with the variant, so the variants take turns.
+        # Shapes and broadcasting barely depend on the options, so by default each case gets one
+        # set.
         for case, turn in zip(self._arrangements(format, full), cycle(self.variants)):
             yield from map(case.with_options, self.variants if full else [turn])
 
@@ -31,7 +32,7 @@ class Distances:
         x = format.every_value().astype(np.float64)
         x = x[(x == 0) | ((x * x >= format.working.tiny) & (x * x <= format.working.largest))]
         case = _case("every distance", format, x, np.zeros(1), feature_ndims=0, paired=True)
-        # One gradient for each pair: y is 0 as an integer, which has no derivative.
+        # y is an integer 0, so it has no gradient, which would be a sum over all the pairs.
         return map(case.with_options({"y": np.zeros(1, np.int8)}).with_options, self.variants)
 
     def samples(self, format: Format) -> Iterator[Case]:
@@ -106,7 +107,7 @@ def _shapes(format: Format) -> Iterator[Case]:
 
 
 def _close_points(format: Format) -> Iterator[Case]:
-    """Expanding |x - y|², or scaling the points before subtracting them, loses these."""
+    """Close points, whose distance is lost by expanding |x - y|² or scaling before subtracting."""
     x, noise = _points("close", (3, 2), (3, 2))
     yield _case("duplicates without y", format, x[[0, 1, 0]])
     offset = 1 / (16 * format.epsilon)
@@ -171,7 +172,7 @@ def _scales(format: Format) -> Iterator[Case]:
 def _tails(format: Format, count: int, nu: float) -> Iterator[Case]:
     def at_exponents(name: str, t: Array) -> Case:
         distances = np.sqrt(2 * t) if nu == math.inf else t / math.sqrt(2 * nu)
-        if 2.5 < nu < math.inf:  # a Gaussian at first, and an exponential in the end
+        if 2.5 < nu < math.inf:  # The kernel is Gaussian near 0 and exponential in the tail.
             distances = np.sqrt(2 * t + distances**2)
         return _at_distances(name, format, distances)
 

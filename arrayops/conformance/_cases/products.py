@@ -43,7 +43,7 @@ class Products:
     def exhaustive_cases(self, format: Format) -> Iterator[Case]:
         x = floats(format.every_value())
         a = np.stack([x, np.zeros_like(x)], axis=-1)[x < np.inf]
-        # An integer b has no derivative, which would be a sum over every value.
+        # b is an integer array, so it has no gradient, which would be a sum over every value.
         yield _case("every value", format, a, a[0]).with_options({"b": np.zeros(2, np.int8)})
 
     def samples(self, format: Format) -> Iterator[Case]:

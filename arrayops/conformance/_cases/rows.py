@@ -21,7 +21,7 @@ from arrayops.conformance._reference.formats import FLOAT64, Array, Format
 
 
 class Rows:
-    """Inputs for softmax and its like."""
+    """Inputs for softmax and related ops."""
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
         count = budget(format, full) // 30
@@ -41,7 +41,7 @@ class Rows:
         x = 2 * random.standard_normal((3, 4, 5))
         yield row_case("masked sample", format, x, axis=1, where=random.uniform(size=x.shape) < 0.8)
         yield row_case("sample", format, x[0])
-        # Here logsumexp is the identity, which tempts it to hand back its input.
+        # On rows of one entry logsumexp is the identity, and could wrongly return the input array.
         yield row_case("rows of one", format, x[0, :, :1])
         x = random.standard_normal((2, PERIOD))
         yield replace(row_case("large sample", format, x), copies=LARGE_COPIES)
@@ -103,7 +103,7 @@ class Scans:
         x = 3 * seeded("axes").standard_normal((2, 35, 3))
         yield replace(row_case("axis 0", format, x, axis=0), order=1)
         yield replace(row_case("axis 1", format, x, axis=1, reverse=True), order=1)
-        # Each new peak rescales the sum, and a flat row repeats one rounding error.
+        # Each new maximum rescales the sum, and a constant row repeats the same rounding error.
         length = 100 if format == FLOAT64 else 2**20 if full else 10_007
         ramp = np.linspace(0, 1, length)
         rows = np.stack([0.3 + 0 * ramp, ramp - 5, 60 * ramp, -60 * ramp, np.sin(1e4 * ramp)])
@@ -162,7 +162,7 @@ def _hard_rows(format: Format, count: int) -> Iterator[Case]:
     underflow = underflow_point(format)
 
     def led_by(low: float, high: float) -> Array:
-        """Rows whose peak is 0, so that logsumexp is as small as the rest's share."""
+        """Rows whose maximum is 0, so that logsumexp is about the sum of the small terms."""
         return np.asarray((1 - one_hot) * (noise - random.uniform(low, high, (len(noise), 1))))
 
     confident = row_case("confident", format, led_by(5, 45))
@@ -179,12 +179,12 @@ def _hard_rows(format: Format, count: int) -> Iterator[Case]:
     yield row_case("largest numbers", format, format.largest * np.array([[1, 1, -1], [-1, -1, -1]]))
     yield row_case("-inf logits", format, np.where(noise < 0, -np.inf, 3 * noise))
 
-    # Added to the peak's 1 one at a time, each of the other terms is rounded away.
+    # A sequential sum loses every one of these terms when it adds them to the maximum's 1.
     for width in (32, 256):
         tail = np.log(0.49 * format.working.epsilon) * (np.arange(width) > 0)
         yield replace(row_case(f"{width} terms under half an ULP", format, tail[None]), order=0)
 
-    # The peak holds little of such a row, so treating it as special must not cost accuracy.
+    # The maximum has a small probability here, so a special case for it must not cost accuracy.
     flat = random.uniform(0, 0.1, (1, 200))
     yield replace(row_case("flat, one-hot at the peak", format, flat), direction=flat == flat.max())
 
@@ -208,7 +208,7 @@ def _masks(format: Format) -> Iterator[Case]:
 
 
 def long_rows(format: Format, full: bool) -> Iterator[Case]:
-    """Rounding errors that repeat add up, so periodic and constant rows are hardest on a sum."""
+    """Long periodic and constant rows. Their rounding errors repeat, and so add up in a sum."""
     random = seeded("long rows")
     x = np.stack([random.standard_normal(PERIOD), np.full(PERIOD, 0.3)])
     for length in (1_000, 70_000, 2**24) if full and not format.is_half else (1_000, 70_000):

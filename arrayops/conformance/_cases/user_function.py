@@ -1,4 +1,4 @@
-"""Someone's own function, called as one of our ops is."""
+"""Adapts a user's function so that it can be called like one of our ops."""
 
 import inspect
 import sys
@@ -9,11 +9,11 @@ _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 class Unsupported(Exception):
-    """The function does not take what a case asks for."""
+    """The function or backend under test does not support this case, so the case is skipped."""
 
 
 class UserFunction:
-    """It gets the arrays by position, and by name those options that it takes."""
+    """Calls a user's function with the arrays by position, and the options it accepts by name."""
 
     def __init__(self, function: Callable[..., Any], op: Callable[..., Any]) -> None:
         self.function = function
@@ -30,14 +30,14 @@ class UserFunction:
         self._is_open = self._signature is None or any(
             each.kind is each.VAR_KEYWORD for each in self._signature.parameters.values()
         )
-        """Whether only a call can tell which options it takes."""
+        """Whether the signature is unknown or has **kwargs, so any option might be accepted."""
 
     @property
     def name(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
     def import_line(self) -> str:
-        """Python that gives it the name `function`."""
+        """Python source that binds the user's function to the name `function`."""
         module = getattr(self.function, "__module__", "")
         if getattr(sys.modules.get(module), self.name, None) is self.function:
             return f"from {module} import {self.name} as function"
@@ -71,7 +71,7 @@ class UserFunction:
             raise
 
     def translated(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Our defaults are spelt out, since the function's own may differ."""
+        """The options to pass. Our defaults are included, because the function's may differ."""
         passed = {}
         for option, default in self._defaults.items():
             value, name = options.get(option, default), self.name_for(option)

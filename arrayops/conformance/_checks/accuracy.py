@@ -1,4 +1,4 @@
-"""Values and first derivatives against the reference."""
+"""Checks values and first derivatives against the reference."""
 
 from arrayops.conformance._checks.trial import Trial
 
@@ -9,9 +9,9 @@ def values(trial: Trial) -> None:
 
 
 def gradients(trial: Trial) -> None:
-    """Both modes, by `vjp` and `jvp` and by the library's own autodiff."""
+    """Check both modes, through `vjp` and `jvp` and through the library's own autodiff."""
     _reverse_mode(trial)
-    # One argument moves at a time, so that a large derivative cannot hide a wrong small one.
+    # Each jvp varies one argument, so that a large derivative cannot hide a wrong small one.
     for name in trial.case.wrt if trial.has_forward_mode else ():
         _jvp(trial, name)
         _native_tangent(trial, name)
@@ -24,7 +24,7 @@ def values_and_gradients(trial: Trial) -> None:
 
 
 def each_direction(trial: Trial) -> None:
-    """The value, the gradients and one tangent: enough where the numbers are not the hard part."""
+    """Check the value, the gradients and one tangent, which suffices for numerically easy cases."""
     values(trial)
     if trial.case.order and trial.has_derivatives:
         _reverse_mode(trial)

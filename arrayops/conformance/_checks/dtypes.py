@@ -1,4 +1,7 @@
-"""Mixed dtypes. Only the data decides the result's, and a gradient has its argument's."""
+"""Cases with mixed dtypes.
+
+Only the data arrays decide the result's dtype. A gradient has the dtype of its argument.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Infinities, NaN, kinks, masks and equal points give what the table of edges says."""
+"""Checks infinities, NaN, kinks, masks and equal points against the table of edge cases."""
 
 from typing import Any
 
@@ -50,7 +50,10 @@ def _derivatives(trial: Trial, edge: Edge, shape: tuple[int, ...]) -> None:
 
 
 def _expect(trial: Trial, what: str, order: int, got: Native, stated: Any) -> None:
-    """Zeros must be exact, as must a value that is a short binary fraction. The rest is bounded."""
+    """Compare with a stated answer, within the op's error bound.
+
+    Zeros must match exactly, and so must values (but not derivatives) that are multiples of 1/64.
+    """
     format = trial.case.format
     values = floats(trial.library.read(got))
     wanted = floats(stated) if np.ndim(stated) else np.full(values.shape, stated, np.float64)

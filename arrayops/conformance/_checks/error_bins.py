@@ -1,4 +1,4 @@
-"""Errors against input, in bins that cover every float and are finest from 0.1 to 10."""
+"""Bins errors by input value for plotting. The bins cover every float, finest from 0.1 to 10."""
 
 import numpy as np
 
@@ -10,13 +10,13 @@ LAST_BIN = 120
 
 
 def bin_of(x: Array) -> Array:
-    """From -`LAST_BIN` for -inf to `LAST_BIN` for inf."""
+    """The bin of each x, from -`LAST_BIN` for -inf to `LAST_BIN` for inf."""
     decades = np.log10(np.clip(np.abs(x), 5e-324, 1e308))
     return np.asarray(np.sign(x) * np.rint(LAST_BIN / 2 + 8.25 * np.arcsinh(2 * decades)))
 
 
 def matching_inputs(case: Case, shape: tuple[int, ...]) -> Array | None:
-    """For each entry of a result, the op's input there, or else the largest in its row."""
+    """For each entry of a result, the matching input, or the largest one in a reduced row."""
     names = [name for name in case.wrt if name != "grad"]
     if not names or case.arguments[names[0]].shape[: len(shape)] != shape:
         return None

@@ -1,4 +1,4 @@
-"""Any layout in memory works, for inputs and cotangents alike, and so does any shape."""
+"""Cases with unusual shapes and memory layouts. The layouts also apply to cotangents."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -47,13 +47,13 @@ def _negative_strides(values: Array) -> Array:
 
 
 def _zero_strides(values: Array) -> Array:
-    """The first slice over and over. The reference sees these same values."""
+    """Repeat the first slice with a stride of 0. The reference sees the same repeated values."""
     first = values[:1].copy()
     return np.lib.stride_tricks.as_strided(first, values.shape, (0, *first.strides[1:]))
 
 
 def _big_endian(values: Array) -> Array:
-    if values.dtype == BFLOAT16.dtype:  # which has no byte order but the machine's
+    if values.dtype == BFLOAT16.dtype:  # bfloat16 supports only the native byte order.
         return values.copy()
     return values.astype(values.dtype.newbyteorder(">"))
 

@@ -1,4 +1,4 @@
-"""Nothing is kept: what the caller drops is freed at once, with no help from the collector."""
+"""Checks that arrays are freed as soon as the caller drops them, with no garbage collection."""
 
 import gc
 import tracemalloc
@@ -13,7 +13,7 @@ from arrayops.conformance._libraries import Native
 from arrayops.conformance._reference.arithmetic import PERIOD
 
 Use = Callable[[Trial, Call], dict[str, Native]]
-"""Makes some calls, and returns every further array that it handed over or got back."""
+"""Calls the op in some way, and returns the arrays involved other than the op's arguments."""
 
 
 def leaks(trial: Trial) -> None:
@@ -26,7 +26,7 @@ def leaks(trial: Trial) -> None:
         uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
     for step, use in uses.items():
         first = _use_and_drop(trial, use)
-        # Compilers and lazy imports leave cycles of frames behind, but only on a first call.
+        # Compilers and lazy imports leave reference cycles behind, but only on a first call.
         if _alive(first):
             gc.collect()
         with _collector_off():
@@ -38,14 +38,14 @@ def leaks(trial: Trial) -> None:
 
 
 def _no_copy_is_kept(trial: Trial) -> None:
-    """No weak reference sees a copy. This sees one in memory that Python traces, as NumPy's is."""
+    """Detect a retained copy, which weak references miss, in memory that tracemalloc can see."""
     tracemalloc.start()
     try:
         _use_and_drop(trial, _vjp if trial.has_derivatives else _value)
         growth, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    if growth > 2 * trial.case.copies * PERIOD:  # the fewest bytes that a large array has
+    if growth > 2 * trial.case.copies * PERIOD:  # the size of the smallest large input, in 16 bits
         raise Failure(f"after a call, {growth} more bytes are in use")
 
 
@@ -72,7 +72,7 @@ def _use_and_drop(trial: Trial, use: Use) -> list[tuple[str, weakref.ref[object]
         (name, weakref.ref(watched))
         for name, array in arrays.items()
         for watched in (array, trial.library.memory_of(array))
-        if not isinstance(watched, np.generic)  # a scalar is a copy, and takes no weak reference
+        if not isinstance(watched, np.generic)  # Scalars are copies and have no weak references.
     ]
 
 

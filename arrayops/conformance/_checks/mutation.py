@@ -1,4 +1,4 @@
-"""Inputs are never written, a result never shares memory with one, and ``out=`` is honoured."""
+"""Checks that inputs are never written or aliased by a result, and that ``out=`` is honoured."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +32,7 @@ def mutation(trial: Trial) -> None:
 
 
 class _Watch:
-    """Arrays that nothing may write or alias. Each result joins them: the caller still has it."""
+    """Arrays that must not be written or aliased. Results are added, as the caller holds them."""
 
     def __init__(self, library: Library, arrays: dict[str, Native]) -> None:
         self._library = library
@@ -56,7 +56,7 @@ class _Watch:
             self.add(f"a result of {step}", result)
 
     def after_both_calls(self, step: str, function: Callable[[], Natives]) -> None:
-        """A second call shows whether the first spoiled anything that it had saved."""
+        """Call `function` twice. The second call shows whether the first corrupted saved state."""
         self.after(step, first := function())
         self.after(f"{step}, called again,", second := function())
         if list(map(self._bytes, first)) != list(map(self._bytes, second)):
@@ -81,7 +81,7 @@ def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> 
 
 
 def _out_apart(trial: Trial) -> None:
-    """Into every other slot of a buffer, whose remaining slots must keep their bytes."""
+    """Check an `out` that does not overlap the input. A strided one must keep its gaps intact."""
     call, x = trial.call(), trial.case.in_memory(_first_argument(trial))
     buffer = trial.library.wrap(np.full((*x.shape, 2), 7, x.dtype))
     watch = _Watch(trial.library, call.arrays | {"the gaps in out": buffer[..., 1]})
@@ -95,7 +95,7 @@ def _out_overlapping(trial: Trial) -> None:
     x, library = trial.case.in_memory(_first_argument(trial)), trial.library
     same = trial.wrap(_first_argument(trial))
     _write(trial, "out=x", same, same)
-    # A loop in either direction would overwrite entries of one of these before reading them.
+    # A forward loop corrupts the first of these overlaps, and a backward loop the second.
     buffer = library.wrap(np.concatenate([x, x[:1]]))
     _write(trial, "an out that starts inside x", buffer[:-1, ...], buffer[1:, ...])
     buffer = library.wrap(np.concatenate([x[:1], x]))

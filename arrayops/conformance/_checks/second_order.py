@@ -1,4 +1,4 @@
-"""Second derivatives against the reference, by each mode of native autodiff over each."""
+"""Checks second derivatives against the reference, in all four nestings of native autodiff."""
 
 from arrayops.conformance._cases.case import seeded
 from arrayops.conformance._checks.trial import Trial
@@ -11,7 +11,8 @@ def second_order(trial: Trial) -> None:
         along.reverse_over_reverse()
     if not trial.has_forward_mode:
         return
-    # Nested forward mode is ten times as slow, so by default each case draws one argument for it.
+    # Nesting forward mode is ten times as slow, so by default each nesting tests one random
+    # argument.
     draw = seeded(f"{trial.case.name} {trial.case.format.name}")
     for mode in (
         _Along.forward_over_reverse,
@@ -23,7 +24,7 @@ def second_order(trial: Trial) -> None:
 
 
 class _Along:
-    """Second derivatives in one argument, along its tangent, and in each argument."""
+    """Checks how the derivatives in all arguments change along the tangent of one argument."""
 
     def __init__(self, trial: Trial, name: str) -> None:
         assert trial.library.autodiff

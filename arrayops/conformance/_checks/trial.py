@@ -1,4 +1,4 @@
-"""One case on one library: makes the calls, and holds what comes back to the reference."""
+"""Runs one case on one library, and compares the results with the reference."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,18 +30,18 @@ class Failure(AssertionError):
 
 
 class Error(NamedTuple):
-    """The worst entry of one array."""
+    """The largest error in one result array."""
 
     dtype: str
     order: int
     ulps: float
-    """Less any √d that its bound grows by."""
+    """The error, minus the part of the bound that grows as √d with the number of features."""
     by_input: dict[int, float]
-    """The worst in each bin of the first argument, where entries can be matched with one."""
+    """The largest error in each bin of the first argument, if results can be matched to inputs."""
 
 
 class Call:
-    """A case's arguments as fresh arrays of the library. `is_strict` makes warnings errors."""
+    """Calls the op on fresh copies of a case's arrays. `is_strict` makes NumPy's warnings raise."""
 
     def __init__(
         self, library: Library, op_under_test: OpUnderTest, case: Case, is_strict: bool
@@ -67,7 +67,7 @@ class Call:
         return self.results(**dict(zip(self._wrt, primals, strict=True)))[:1]
 
     def vjp(self) -> tuple[Natives, Callable[[Native], Natives]]:
-        if self._op.user_function:  # which has only its library's derivatives
+        if self._op.user_function:  # A user's function has only its library's autodiff.
             assert self._autodiff
             return self._autodiff.record(self.function, self.primals)
         results, pullback = self._apply(ao.vjp, self._op.function, wrt=self._wrt)
@@ -96,7 +96,7 @@ class Call:
 
 
 class Trial:
-    """What a check is given. It keeps the errors that it measures."""
+    """The argument of every check: one case on one library. It records the errors it measures."""
 
     def __init__(
         self,
@@ -117,13 +117,13 @@ class Trial:
 
     @cached_property
     def has_forward_mode(self) -> bool:
-        """Someone's own function may have a hand-written backward pass, and nothing more."""
+        """Whether forward mode works. A user's function may define only a backward pass."""
         if not self.has_derivatives or self.op_under_test.user_function is None:
             return self.has_derivatives
         name = self.case.wrt[0]
         try:
             self.call().jvp(name, self.wrap(np.ones_like(self.case.arguments[name])))
-        except (NotImplementedError, TypeError) as error:  # torch's and JAX's
+        except (NotImplementedError, TypeError) as error:  # as raised by torch and by JAX
             return "jvp" not in str(error) and "forward" not in str(error)
         return True
 
@@ -142,7 +142,7 @@ class Trial:
     def judge(
         self, what: str, order: int, got: Native, wanted: Terms, format: Format | None = None
     ) -> None:
-        """Hold an array to the op's declared bound. ``format`` is the result's unless given."""
+        """Raise `Failure` if `got` breaks the op's bound. ``format`` defaults to the result's."""
         format, working = format or self.case.format, self.case.format.working
         values = self._read(what, got, wanted.value.shape, format)
         if values.size == 0:
@@ -176,7 +176,7 @@ class Trial:
     def describe(
         self, index: tuple[int, ...] = (), shape: tuple[int, ...] = (), order: int = 1
     ) -> str:
-        """The inputs. Of a large one with the result's ``shape``, the part at ``index``."""
+        """Format the inputs for a message. Large ones show only their slice at ``index``."""
         inputs = dict(self.case.arguments)
         if order and self.case.order and not isinstance(self.case, Edge) and "oracle" in vars(self):
             inputs["cotangent"] = self.oracle.cotangent
@@ -193,7 +193,10 @@ class Trial:
         return (*by_order[order], bounds.is_relative)
 
     def _read(self, what: str, got: Native, shape: tuple[int, ...], format: Format) -> Array:
-        """The entries, along a new first axis; of a tiled array, the least and greatest copies."""
+        """Check the type, dtype and shape of `got`, and return it as float64 with a new first axis.
+
+        For a tiled case, that axis holds the minimum and the maximum over the tiles.
+        """
         full_shape = self.case.full_shape(shape)
         if not isinstance(got, kind := self.library.result_type(len(shape))):
             raise Failure(f"{what} is a {type(got)}, not a {kind}")

@@ -1,4 +1,4 @@
-"""The array libraries that the kit knows. A new one is one class here."""
+"""The array libraries that the checks can drive. To add one, subclass `Library` and list it."""
 
 from arrayops.conformance._libraries.cupy import CuPy
 from arrayops.conformance._libraries.dask import Dask

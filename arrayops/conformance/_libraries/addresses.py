@@ -1,4 +1,4 @@
-"""Raw memory, for putting a layout on a device and for comparing addresses there."""
+"""Raw memory access, for copying a strided array to a device and for detecting overlap there."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,7 @@ from arrayops.conformance._reference.formats import Array
 
 
 def span_of(values: Array) -> tuple[Array, int]:
-    """A copy of the bytes that an array's elements lie among, and where its first element is."""
+    """A copy of the bytes that an array spans, and the offset of its first element in them."""
     if values.size == 0:
         return np.zeros(0, np.uint8), 0
     start, end = byte_bounds(values)
@@ -19,7 +19,7 @@ def span_of(values: Array) -> tuple[Array, int]:
 
 
 def at_address(address: int, shape: Shape, strides: Shape, item_size: int) -> Array:
-    """An array over any memory. Over a device's, it serves only to compare addresses."""
+    """A NumPy view of any address. A view of device memory may only be tested for overlap."""
     interface: dict[str, Any] = {"data": (address or 1, True), "shape": shape, "strides": strides}
     interface |= {"typestr": np.dtype(f"u{item_size}").str, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface))

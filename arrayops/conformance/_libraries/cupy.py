@@ -1,4 +1,4 @@
-"""CuPy."""
+"""Runs the checks on CuPy."""
 
 import numpy as np
 
@@ -32,4 +32,6 @@ class CuPy(Library):
         return np.shares_memory(stand_in(first), stand_in(second))
 
     def memory_of(self, array: Native) -> object:
-        return array if array.base is None else array.base  # its memory takes no weak reference
+        # CuPy's memory objects do not support weak references, so the array that owns one is
+        # watched.
+        return array if array.base is None else array.base

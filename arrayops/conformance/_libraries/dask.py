@@ -1,4 +1,4 @@
-"""Dask, with rows both within one block and across several."""
+"""Runs the checks on Dask, with rows both within one block and across several."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Dask(Library):
         super().__init__("dask.array")
 
     def wrap(self, values: Array) -> Native:
-        """Each axis is whole or in unequal parts, as its shape happens to draw."""
+        """Keep each axis whole or split it in two, at random but seeded by the shape and dtype."""
         draw = seeded(f"{values.shape} {values.dtype.name}")
         chunks = [
             (n,) if n < 2 or draw.rand() < 0.3 else (cut := draw.randint(1, n), n - cut)
@@ -28,4 +28,4 @@ class Dask(Library):
             return np.asarray(array.compute(scheduler="synchronous"))
 
     def shares_memory(self, first: Native, second: Native) -> bool:
-        return first is second  # any other two are separate graphs
+        return first is second  # Distinct Dask arrays are separate graphs and own no memory.

@@ -1,4 +1,4 @@
-"""JAX, eagerly and under `jit`."""
+"""Runs the checks on JAX, eagerly and under `jit`."""
 
 import importlib
 import itertools
@@ -35,7 +35,7 @@ class Jax(Library):
 
     def set_up_for(self, case: Case) -> AbstractContextManager[object]:
         """x64 is turned on only for a case that needs it, so both settings are checked."""
-        # Some thousands of compiled programs would use up a Linux process's memory maps.
+        # A few thousand compiled programs would exhaust Linux's limit on memory mappings.
         if next(self._cases) % 50 == 0:
             self.jax.clear_caches()
         arrays = filter(is_float_array, case.arguments.values())
@@ -43,7 +43,7 @@ class Jax(Library):
         return self.jax.enable_x64() if is_wide else nullcontext()
 
     def wrap(self, values: Array) -> Native:
-        # JAX holds what it is given until a later call, which would look like a leak.
+        # JAX keeps its input alive until a later call, which would look like a leak without a copy.
         return self.jax.device_put(values).copy().block_until_ready()
 
     def read(self, array: Native) -> Array:
@@ -56,11 +56,11 @@ class Jax(Library):
         return [f"result, = jax.vjp(lambda {name}: {call}, {name})[1](cotangent)"]
 
     def shares_memory(self, first: Native, second: Native) -> bool:
-        return False  # it may, for nothing can write to either
+        return False  # Sharing is harmless, because JAX arrays are immutable.
 
 
 class JittedJax(Jax):
-    """The compiler then sees each option as a constant, and several jobs at once."""
+    """JAX under `jit`, where XLA sees options as constants and can fuse an op's steps."""
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         jitted: Callable[..., Any] = self.jax.jit(function)

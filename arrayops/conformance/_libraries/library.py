@@ -1,4 +1,4 @@
-"""What the checks need to know of an array library."""
+"""The interface through which the checks use an array library, and its NumPy version."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ class Library:
     default_format = FLOAT64
     missing_layouts: tuple[str, ...] = ("big-endian",)
     flushed_formats: tuple[Format, ...] = ()
-    """Those in which its arithmetic takes a subnormal input or term for 0."""
+    """The formats in which the library flushes subnormal inputs and intermediates to 0."""
     takes_out = True
     autodiff: Autodiff | None = None
 
@@ -59,7 +59,7 @@ class Library:
         return nullcontext()
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` takes a dict of arrays."""
+        """Compile `function`, which takes a dict of arrays. By default it is returned unchanged."""
         return function
 
     def wrap(self, values: Array) -> Native:
@@ -70,13 +70,13 @@ class Library:
         return np.from_dlpack(array)
 
     def source(self, entries: str, dtype: str) -> str:
-        """The Python expression for an array, given that for its entries."""
+        """Python source for an array, given the source for its entries."""
         name = self.xp.__name__
         owner = "ml_dtypes" if dtype == "bfloat16" else name
         return f"{name}.asarray({entries}, dtype={owner}.{dtype})"
 
     def gradient_source(self, call: str, name: str) -> list[str]:
-        """Python that pulls `cotangent` back to `name` by its own autodiff, as `result`."""
+        """Python source that sets `result` to the native gradient of `call` in `name`."""
         raise NotImplementedError
 
     def result_type(self, ndim: int) -> type:

@@ -1,4 +1,4 @@
-"""torch, on the CPU and on a GPU."""
+"""Runs the checks on torch, on the CPU and on a GPU."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ class Torch(Library):
 
 
 class _TorchAutodiff:
-    """Eager autograd wherever it serves, since that is the path on which raw kernels run."""
+    """Uses eager autograd where possible, because fused kernels do not run under torch.func."""
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch

@@ -1,1 +1,1 @@
-"""Exact answers, with the allowances that go with them. Nothing here is shared with the ops."""
+"""Reference formulas that give exact answers and error allowances. They share no code with ops."""

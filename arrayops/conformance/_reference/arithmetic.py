@@ -15,13 +15,13 @@ Axes = tuple[int, ...]
 Function = Callable[[Any], Array]
 
 PERIOD = 13
-"""In a case with ``copies``, every axis of this length stands for that many copies of itself."""
+"""In a case with ``copies``, every axis of this length is tiled that many times for the op."""
 
 
 class Arithmetic:
-    """Arrays of float64, whose 29 spare bits make them exact for float32 and 16-bit results.
+    """Arithmetic in float64, whose 29 extra bits make it a reference for float32 and 16 bits.
 
-    Formulas call an instance ``m``. ``tiny`` is the smallest normal number of the working type
+    Formulas name their instance ``m``. ``tiny`` is the smallest normal number of the working type
     under test. ``copies`` lets a short periodic row stand for one too long for mpmath.
     """
 
@@ -39,7 +39,7 @@ class Arithmetic:
         self.copies = copies
 
     def array(self, values: npt.ArrayLike) -> Array:
-        """Numbers, or decimal strings, in this system."""
+        """Convert numbers, or decimal strings, to this number system."""
         return np.asarray(values).astype(np.float64)
 
     def binade(self, size: Array) -> Array:
@@ -72,7 +72,7 @@ class Arithmetic:
         return np.asarray(total * self.repeats(values.shape, axes), dtype=values.dtype)
 
     def others(self, values: Array, axes: Axes) -> Array:
-        """For each entry, the sum of the rest of its row. Taking it off the total would cancel."""
+        """For each entry, the sum of the rest of its row. Total minus entry would cancel."""
         if values.size == 0:
             return values
         front = tuple(range(len(axes)))
@@ -127,5 +127,5 @@ def _binade(size: Any) -> Any:
 
 
 def floats(values: Any) -> Array:
-    """Numbers of either system as float64."""
+    """Convert numbers of either number system to float64."""
     return np.asarray(values).astype(np.float64)

@@ -49,7 +49,7 @@ class Node:
         return Node(self.terms.moved(lambda a: np.broadcast_to(a, shape)), (self, lambda g: g))
 
     def only(self, kept: Array) -> "Node":
-        """Zero wherever ``kept`` is false, whatever was there."""
+        """Set entries to 0 where ``kept`` is false, even if they are NaN or infinite."""
         masked = self.terms.moved(lambda a: np.where(kept, a, 0))
         return Node(masked, (self, lambda g: g.only(kept)))
 
@@ -87,7 +87,7 @@ def reciprocal(x: Node) -> Node:
 
 
 def difference(x: Node, y: Node) -> Node:
-    """x - y for exact inputs, which is one term however close they are."""
+    """x - y for exact inputs. It counts as one term, so cancellation earns no allowance."""
     return Node(term(x.m, x.value - y.value), (x, lambda g: g), (y, lambda g: -g))
 
 

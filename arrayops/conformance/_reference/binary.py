@@ -1,4 +1,4 @@
-"""Elementwise ops of two arrays. Infinities, NaN and the domain's ends are left to the edges."""
+"""References for elementwise ops of two arrays, at finite points inside their domains."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Elementwise ops. Each reference lists the value and its successive derivatives.
+"""References for elementwise ops. Each returns the value and its successive derivatives.
 
 Two derivatives are enough, or three where the op has a ``*_backward`` function. An entry is a plain
 array unless it has an allowance.
@@ -32,7 +32,8 @@ def softplus(m: Arithmetic, x: Array, beta: float = 1.0) -> list[Any]:
     slope, second, third = sigmoid(m, t)
     return [
         term(m, np.where(x > 0, x, 0)) + term(m, m.log1p(m.exp(-abs(t))) / beta, slack),
-        term(m, slope, slack * floats(1 - slope)),  # only the exponential's share of it is in doubt
+        # The slope's relative error is that of exp(-t), times 1 - slope.
+        term(m, slope, slack * floats(1 - slope)),
         term(m, second * beta, slack),
         term(m, third * beta * beta, slack),
     ]
@@ -138,7 +139,7 @@ def _gated(m: Arithmetic, x: Array, gate: list[Terms]) -> list[Any]:
 
 
 def _within_reach(m: Arithmetic, x: Array) -> Array:
-    """Beyond this a gate is 0 or 1 to hundreds of digits, and infinity takes that limit."""
+    """Clamp x to ±2000, where every gate is 0 or 1 to hundreds of digits. This avoids 0·inf."""
     return m.array(np.where(x > 2000, 2000, np.where(x < -2000, -2000, x)))
 
 
@@ -156,7 +157,7 @@ def forward(derivatives: Derivatives) -> Callable[..., Node]:
 
 
 def backward(derivatives: Derivatives) -> Callable[..., Node]:
-    """The formula of that op's ``*_backward`` function."""
+    """The formula of the ``*_backward`` function of the op that has these derivatives."""
 
     def formula(grad: Node, x: Node, **options: float) -> Node:
         return grad * function_of(x, _as_terms(derivatives, x, options)[1:])

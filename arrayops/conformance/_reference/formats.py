@@ -44,7 +44,7 @@ class Format:
 
     @property
     def safe_minimum(self) -> float:
-        """From here up, no subnormal term is as much as half an ULP of a sum."""
+        """The smallest sum in which any subnormal term is less than half an ULP."""
         return self.tiny * 2 / self.epsilon
 
     @property

@@ -1,4 +1,4 @@
-"""Losses, entropy and divergence. Rows whose loss is infinite are left to the table of edges."""
+"""References for losses, entropy and divergence. `_cases/edges` covers infinite losses."""
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def binary_cross_entropy_with_logits(
 def entropy_with_logits(logits: Node, axis: Axis = -1, where: Array | None = None) -> Node:
     rows = Rows(logits, axis, where)
     p, logs = rows.shares, log_softmax(logits, axis, where).only(rows.live)
-    # The gradient needs log p only up to a constant, so a nearly flat row is judged by its gaps.
+    # The gradient needs log p only up to a constant. Using x - max keeps the terms of a nearly flat
+    # row small, and so keeps its error bound tight.
     gaps = difference(rows.x, given(logits.m, rows.peak)).only(rows.live)
     value = -(p * logs).sum(rows.axes)
     gradient = -_times_centred(p, gaps, rows.axes)

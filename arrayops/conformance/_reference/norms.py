@@ -1,4 +1,4 @@
-"""Norms, from a row over its size. Rows with NaN or infinity are left to the table of edges."""
+"""References for norms. `_cases/edges` covers rows that contain NaN or infinity."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def rms_norm(x: Node, weight: Node | None = None, axis: Axis = -1, eps: float = 
 
 
 class _Standardised:
-    """A row over its length or, given ``eps``, over its root mean square."""
+    """A row divided by its Euclidean norm or, given ``eps``, by its root mean square."""
 
     def __init__(
         self, x: Node, axis: Axis, eps: float | None = None, is_centred: bool = False
@@ -49,7 +49,7 @@ class _Standardised:
         self.axes, self._is_centred = row_axes(axis, x), is_centred
         self._share = given(m, m.ratio(m.array(1), 1 if eps is None else x.count(self.axes)))
         values = x.value
-        if is_centred and values.size:  # first about an entry, which is exact
+        if is_centred and values.size:  # Subtracting the maximum first is exact for close entries.
             values = np.asarray(values - np.max(values, self.axes, keepdims=True))
             values = values - m.sum(values, self.axes) * self._share.value
         square = m.sum(np.asarray(values * values), self.axes) * self._share.value

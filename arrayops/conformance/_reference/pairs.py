@@ -1,4 +1,4 @@
-"""Distances and kernels, as functions of the scaled squared distance s.
+"""References for distances and kernels, as functions of the scaled squared distance s.
 
 The chain rule through s splits a Hessian into its radial and tangential terms. At s = 0 a
 derivative that diverges counts as 0.
@@ -23,7 +23,7 @@ from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.terms import exponent_slack, may_vanish, term
 
 DISTANCE_ULPS = 8
-"""With √d added, the bound on a distance: a kernel's allowance for each unit of its exponent."""
+"""This plus √d bounds a distance's error. A kernel is allowed as much per unit of its exponent."""
 
 
 def cdist(
@@ -89,7 +89,7 @@ def _gaussian(m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
 
 
 def _any_order(nu: float, m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
-    """Its exponent stays inside the factors, since these orders get no allowance for it."""
+    """The Bessel form. It returns an exponent of 0, as these orders get no allowance for it."""
     order, z = m.array(nu), m.sqrt(2 * m.array(nu) * np.where(s == 0, 1, s))
 
     def bessel(a: Array, normalised_at: Array) -> Array:
@@ -99,7 +99,7 @@ def _any_order(nu: float, m: Arithmetic, s: Array) -> tuple[Any, list[Any]]:
 
     if nu <= 3:
         derivatives = [(-order) ** k * bessel(order - k, order) for k in range(3)]
-    else:  # upward, where the recurrence only adds
+    else:  # The upward recurrence in the order adds only positive terms, so it is stable.
         lowest = order - (math.ceil(nu) - 2)
         kernels, squares = [bessel(a, a) for a in (lowest, lowest + 1)], z * z
         for a in range(1, math.ceil(nu) - 2):

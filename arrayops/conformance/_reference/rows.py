@@ -1,7 +1,8 @@
-"""Ops along a row of logits. Rows that hold NaN or +inf are left to the table of edges.
+"""References for ops along a row of logits. `_cases/edges` covers rows with NaN or +inf.
 
-Derivatives write 1 - p as the sum of the other probabilities. So no term is spent on a cancellation
-that a better formula avoids, and the gradient of a confident row is judged by its own size.
+Derivatives write 1 - p as the sum of the other probabilities. A cancellation that a better formula
+avoids therefore earns no allowance, and the small gradient of a confident row must be accurate
+relative to its own size.
 """
 
 import numpy as np
@@ -86,9 +87,9 @@ def row_axes(axis: Axis, x: Node) -> Axes:
 
 
 class Rows:
-    """The sums of b·exp(x), each taken relative to the row's peak.
+    """The row sums of b·exp(x), computed relative to each row's maximum, `peak`.
 
-    ``is_rounded`` says that an op has to round x itself.
+    ``is_rounded`` says that the op computes x and so rounds it, which earns a further allowance.
     """
 
     def __init__(
@@ -155,7 +156,7 @@ class Rows:
         return -self.shares * (g * self.shares).sum(self.axes)
 
     def _first(self, chosen: Array) -> Array:
-        """Of the chosen entries of each row, the first alone."""
+        """Keep only the first true entry in each row of a mask."""
         order = np.where(chosen, np.arange(chosen.size).reshape(chosen.shape), np.inf)
         return np.asarray(chosen & (order == order.min(self.axes, keepdims=True, initial=np.inf)))
 

@@ -1,4 +1,4 @@
-"""logcumsumexp."""
+"""The reference for logcumsumexp."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ def logcumsumexp(x: Node, axis: int = -1, reverse: bool = False) -> Node:
 
 
 def by_prefixes(x: Node, axis: int, reverse: bool) -> Node:
-    """One logsumexp for each result: n² terms, of which none cancel needlessly."""
+    """One logsumexp for each prefix. It takes n² terms, but has no avoidable cancellation."""
     rows = _reordered(x, lambda a: np.swapaxes(a, axis, -1))
     size = x.shape[axis]
     kept = np.tri(size, dtype=bool)
@@ -32,7 +32,7 @@ def by_prefixes(x: Node, axis: int, reverse: bool) -> Node:
 
 
 def by_doubling(x: Node, axis: int, reverse: bool) -> Node:
-    """For long rows. Its second derivatives would be judged by terms of p and p²."""
+    """An n log n scan for long rows. Its second derivatives cancel, so their bounds are loose."""
 
     def turned(node: Node) -> Node:
         return _reordered(node, np.flip) if reverse else node
@@ -44,7 +44,7 @@ def by_doubling(x: Node, axis: int, reverse: bool) -> Node:
 
 
 def _reordered(x: Node, move: Callable[[Array], Array]) -> Node:
-    """``move`` is its own inverse."""
+    """Rearrange the entries with ``move``, which must be its own inverse."""
     return Node(x.terms.moved(move), (x, lambda g: _reordered(g, move)))
 
 
@@ -70,7 +70,7 @@ def _exp_of_gap(m: Arithmetic, x: Array, peaks: Array) -> Terms:
 
 
 def _running_sums(terms: Terms, peaks: Array, backwards: bool) -> Terms:
-    """Σ term·e^-|its peak - this one's| over each entry and those before it, by doubling."""
+    """Running sums by doubling. Each term is rescaled from its own peak to that of the sum."""
     m, reach = terms.m, 1
     while reach < len(peaks):
         early, late = slice(None, -reach), slice(reach, None)

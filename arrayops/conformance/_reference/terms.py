@@ -1,4 +1,4 @@
-"""Exact numbers that remember the terms they are a sum of, and so know their own allowances."""
+"""Exact sums that track the sizes of their terms, from which the error allowances follow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +9,10 @@ from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.formats import Array
 
 ULPS_PER_EXPONENT = 4
-"""What rounding t may cost exp(t), in ULPs for each unit of |t|."""
+"""The error that rounding t may cause in exp(t), in ULPs per unit of |t|."""
 
-_VANISHED = 2000  # by here exp(-t) is 0 in every format, and more slack would excuse anything
+# The cap on |t|. Here exp(-t) is 0 in every format, and more slack would accept any result.
+_VANISHED = 2000
 
 
 class Terms:
@@ -76,7 +77,7 @@ def term(m: Arithmetic, value: Any, slack: Any = 0.0) -> Terms:
 
 
 def may_vanish(terms: Terms) -> Terms:
-    """Mark a local derivative: a gradient may drop it where it is below the normal range."""
+    """Mark a factor of the chain rule, so that a gradient may drop it where it is subnormal."""
     below = floats(terms.size < terms.m.tiny)
     return Terms(terms.m, terms.value, terms.size, terms.slack, below)
 

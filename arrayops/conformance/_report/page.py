@@ -1,4 +1,4 @@
-"""What a run found, as one page that needs no other file."""
+"""Renders the results of a run as a self-contained HTML page."""
 
 import math
 from collections import defaultdict
@@ -13,14 +13,14 @@ from arrayops.conformance._checks.error_bins import LAST_BIN, bin_of
 from arrayops.conformance._report.summary import Report
 
 _WIDTH, _HEIGHT = 480, 150
-_LEAST, _MOST = -1, 8  # decades of ULPs; what is beyond lies on the edge
+_LEAST, _MOST = -1, 8  # log10 of the plotted range in ULPs. Errors outside it are clamped.
 _INPUTS = [sign * size for sign in (-1, 1) for size in (1e30, 100, 1, 1e-3)] + [0]
 
 
 class _Plot(NamedTuple):
     title: str
     points: dict[str, str]
-    """By dtype, as an SVG path."""
+    """The points of each dtype, as an SVG path."""
 
 
 def page(report: Report) -> str:
@@ -49,7 +49,7 @@ def _y(ulps: float) -> int:
 def _plots(report: Report) -> list[_Plot]:
     worst: dict[tuple[str, int], dict[str, dict[int, float]]] = defaultdict(dict)
     for task, result in report.results.items():
-        # The table of edges states its answers without their allowances, so it measures nothing.
+        # Edge cases state their answers without error allowances, so they are not plotted.
         for error in result.errors if task.check != "edges" else ():
             if error.order < 2 and error.by_input:
                 bins = worst[task.op, error.order].setdefault(error.dtype, {})

@@ -1,4 +1,4 @@
-"""What a run found, as text and as JSON."""
+"""Renders the results of a run as text and as JSON."""
 
 import json
 import math
@@ -23,7 +23,7 @@ class Report:
 
     @property
     def has_passed(self) -> bool:
-        """A target of which nothing was checked is no pass."""
+        """Whether no check failed and at least one passed on every target."""
         is_sound = not any(result.is_bad for result in self.results.values())
         return is_sound and bool(self.results) and not self._unchecked_targets()
 
@@ -46,7 +46,7 @@ class Report:
         return {target: Report(results) for target, results in parts.items()}
 
     def grid(self) -> dict[str, dict[str, dict[Task, Result]]]:
-        """By op and dtype, less any op of which everything was skipped."""
+        """The results by op and dtype, omitting ops whose checks were all skipped."""
         grid: dict[str, dict[str, dict[Task, Result]]] = defaultdict(lambda: defaultdict(dict))
         checked = {task.op for task, result in self.results.items() if result.checked}
         for task, result in self.results.items():
@@ -62,7 +62,7 @@ class Report:
         return columns
 
     def remarks(self) -> list[str]:
-        """Who ran the checks, and why any did not run or is known to fail."""
+        """Which implementations ran the checks, and why any were skipped or are known to fail."""
         remarks: Counter[str] = Counter()
         for result in self.results.values():
             if result.checked:

@@ -10,7 +10,7 @@ Measurement = tuple[str, str, int, float]
 
 
 def table(measurements: Iterable[Measurement]) -> str:
-    # Of the entries for one key, the largest comes last and stays.
+    # Sorting puts each key's largest error last, so that is the one the dict keeps.
     worst = {(op, dtype, order): ulps for op, dtype, order, ulps in sorted(measurements)}
 
     def cell(op: str, dtype: str) -> str:

@@ -1,4 +1,4 @@
-"""A few lines of Python that repeat a failed call."""
+"""Writes a few lines of Python that reproduce a failed call."""
 
 import textwrap
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_ENTRIES = 200
 
 
 def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
-    """For a wrong value or gradient on few enough numbers, in a plain layout; otherwise nothing."""
+    """Code that reproduces a wrong value or gradient, or "" unless the case is small and plain."""
     kind, _, name = failure.what.rpartition(" in ")
     is_gradient = kind in ("vjp", "gradient", "native gradient")
     is_plain = trial.case.copies == 1 and trial.case.layout is np.copy and task.check != "mutation"
@@ -67,7 +67,7 @@ class _Name(str):
 
 
 def _is_batched(op: Op, arguments: dict[str, Any], arrays: dict[str, Any]) -> bool:
-    """Whether each index of the first axis is a call of its own."""
+    """Whether the op treats each index of the first axis independently of the others."""
     first = next(iter(arrays.values()))
     lengths = {array.shape[:1] for array in arrays.values()}
     if lengths != {first.shape[:1]} or arguments.get("reduction", "none") != "none":

@@ -1,4 +1,4 @@
-"""Runs a check on an op and dtype, and says which implementation answered."""
+"""Runs one check on one op and dtype, and records which implementation answered."""
 
 import traceback
 from dataclasses import dataclass, field
@@ -21,13 +21,13 @@ Status = Literal["passed", "failed", "skipped", "known failure", "unexpected pas
 class Result:
     checked: int = 0
     declined: int = 0
-    """Cases that other implementations ran. They count for nothing."""
+    """The number of cases that the target declined. They neither pass nor fail."""
     ran: set[str] = field(default_factory=set)
-    """Who answered the cases that were checked, such as "value: fused-cpu"."""
+    """The implementations that ran the checked cases, such as "value: fused-cpu"."""
     failures: list[str] = field(default_factory=list)
     errors: list[Error] = field(default_factory=list)
     skip_reasons: set[str] = field(default_factory=set)
-    """Why it, or some of its cases or steps, did not run."""
+    """Why the check, or some of its cases or steps, did not run."""
     known_failure: str | None = None
 
     @property
@@ -47,7 +47,7 @@ class Result:
         return self.status in ("failed", "unexpected pass")
 
     def summary(self, shown: int = 5) -> str:
-        """What is to be said beyond the status, with the first few failures."""
+        """The details behind the status, including the first `shown` failures."""
         ran = ", ".join(sorted(self.ran))
         match self.status:
             case "skipped":
@@ -61,7 +61,7 @@ class Result:
         return "\n\n".join([heading, *self.failures[:shown]])
 
 
-@np.errstate(all="ignore")  # references overflow on purpose; each call of an op turns errors on
+@np.errstate(all="ignore")  # References overflow on purpose. `Call` turns errors on for the op.
 def run(task: Task) -> Result:
     result = Result(known_failure=task.known_failure)
     if refusal := _refusal(task):
@@ -72,13 +72,15 @@ def run(task: Task) -> Result:
             if case.has_subnormal_steps and case.format.working in flushed:
                 continue
             case = case.without_subnormals(flushed)
-        # Someone's own function answers for warnings in one check, so that they hide nothing else.
+        # Floating-point warnings from a user's function fail only the `edges` check, so that they
+        # do not hide the results of the other checks.
         is_strict = task.function is None or task.check == "edges"
         trial = Trial(task.library, task.op_under_test, case, task.full, is_strict)
         try:
             with task.target.preferred(), task.library.set_up_for(case), logging_decisions() as log:
                 failure = _failure_of(task, trial)
-            # A failure counts whoever answered: a backend may do harm and then decline.
+            # A failure counts even if another backend answered, because the target may have done
+            # damage before it declined.
             failure = failure or _failure_to_answer(task, log)
         except Unsupported as error:
             result.declined += 1
@@ -104,13 +106,13 @@ def _refusal(task: Task) -> str | None:
 
 
 def _failure_to_answer(task: Task, log: list[BackendDecision]) -> str | None:
-    """A hook that broke. Raises `Unsupported` if others did what the check is about."""
+    """Report a hook of the target that raised. Raise `Unsupported` if another backend ran."""
     name = task.target.implementation
     refusals = [each for each in log if each.backend == name and each.refusal is not None]
     for each in refusals:
         if str(each.refusal).startswith(HOOK_FAILED):
             return f"asked for the {each.direction}, {each.refusal}"
-    # A backend that offers no vjp is meant to get ours, and that is checked.
+    # A backend that offers no vjp is expected to use ours, so that does not count as declining.
     declined = [
         each for each in refusals if each.direction == "vjp" and each.refusal != NOT_OFFERED
     ]

@@ -1,4 +1,4 @@
-"""Which checks there are, and which of them a run makes."""
+"""Defines the checks, and plans which of them a run performs."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -34,7 +34,7 @@ class Target:
 
     library_name: str
     implementation: str | None = None
-    """None takes whichever the dispatcher chooses."""
+    """With None, the dispatcher chooses the implementation."""
 
     @classmethod
     def parse(cls, text: str) -> "Target":
@@ -70,7 +70,7 @@ class Task:
     dtype: str
     full: bool = False
     function: Callable[..., Any] | None = field(default=None, hash=False)
-    """Someone's own, to check in place of the op."""
+    """A user's function to check in place of the op."""
 
     @property
     def library(self) -> Library:
@@ -85,7 +85,7 @@ class Task:
 
     @property
     def known_failure(self) -> str | None:
-        """The reason that the backend gave, if it declares that this fails."""
+        """The backend's reason, if it declares this task as a known failure."""
         for each in self.target.capabilities.known_failures:
             pairs = ((each.op, self.op), (each.dtype, self.dtype), (each.check, self.check))
             if all(declared in (None, ours) for declared, ours in pairs):
@@ -125,7 +125,7 @@ CHECKS = {
     "second_order": Check(
         second_order.second_order,
         _hard_cases(2),
-        # Second derivatives come from the portable formula, whoever gives the first.
+        # Second derivatives always use the portable formula, so other backends skip this check.
         applies=lambda task: (
             task.library.autodiff is not None
             and not task.format.is_half
@@ -156,7 +156,7 @@ CHECKS = {
 
 @dataclass(frozen=True)
 class Selection:
-    """A filter that is empty lets everything through."""
+    """The ops, dtypes and checks to run. An empty collection selects all of them."""
 
     ops: Collection[str] = ()
     dtypes: Collection[str] = ()
@@ -167,12 +167,12 @@ class Selection:
 def plan(
     target: Target, selection: Selection, function: Callable[..., Any] | None = None
 ) -> list[Task]:
-    """The chosen checks that apply, of our ops or of `function`. Unknown names raise ValueError."""
+    """List the selected tasks, for our ops or for `function`. Unknown names raise ValueError."""
     if function is not None and target.implementation is not None:
         raise ValueError(
             f"a function of your own has no implementation; name {target.library_name}"
         )
-    with target.preferred():  # which refuses an unknown name, before any check runs
+    with target.preferred():  # This rejects an unknown implementation before any check runs.
         formats = [format.name for format in target.library.formats]
     declared = [each.check for each in target.capabilities.known_failures if each.check]
     _chosen(f"check among the known failures of {target}:", declared, CHECKS)

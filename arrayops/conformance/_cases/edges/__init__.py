@@ -1,6 +1,6 @@
-"""The table of edges. Its answers are stated, not computed: many are conventions, not limits.
+"""The table of edge cases. Answers are written out, because many are conventions, not limits.
 
-A function of one array that has no entry is held to its reference's limits.
+An elementwise op of one array that has no entry is checked against the limits of its reference.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One entry of the table of edges."""
+"""One entry of the table of edge cases."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from arrayops.conformance._reference.formats import Format
 
 @dataclass(frozen=True)
 class Edge(Case):
-    """A case with its answers, as nested lists or one number for all. None is not checked."""
+    """A case with its answers, each a nested list or one number for all entries. None skips one."""
 
     value: Any = None
     sign: Any = None

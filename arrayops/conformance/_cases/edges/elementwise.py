@@ -1,4 +1,4 @@
-"""The edges of elementwise ops."""
+"""Edge cases of elementwise ops."""
 
 import math
 from collections.abc import Iterator
@@ -19,12 +19,12 @@ DEPTH = SCALE * float(reference.SELU_ALPHA)
 
 
 def _at_points(*derivatives: list[float]) -> tuple[list[float], ...]:
-    """From the answers at -inf, 0 and inf."""
+    """Expand each derivative's answers at -inf, 0 and inf into answers at all of `_POINTS`."""
     return tuple([below, zero, zero, above, nan] for below, zero, above in derivatives)
 
 
 _POINTS = [-inf, -0.0, 0.0, inf, nan]
-# The value, first and second derivative at each of those points. 0 is on the negative branch.
+# The value and first two derivatives at each of `_POINTS`. A kink at 0 takes the negative branch.
 _LIMITS: dict[str, tuple[list[float], ...]] = {
     "softplus": ([0, LOG2, LOG2, inf, nan], [0, 0.5, 0.5, 1, nan], [0, 0.25, 0.25, 0, nan]),
     "sigmoid": ([0, 0.5, 0.5, 1, nan], [0, 0.25, 0.25, 0, nan], [0, 0, 0, 0, nan]),
@@ -61,7 +61,7 @@ def _limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
 
 
 def limits_of_reference(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
-    """For a function of one array that has no conventions to state."""
+    """Take the answers at `_POINTS` from the reference, for an op that has no entry in `TABLE`."""
     case = edge("limits", {"x": _POINTS}, direction=np.ones(len(_POINTS)))
     oracle = Oracle(reference.forward(getattr(reference, op)), case)
     answers = (*oracle.values, *oracle.gradients(), *oracle.hessian_products("x"))

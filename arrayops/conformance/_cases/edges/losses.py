@@ -1,4 +1,4 @@
-"""The edges of losses, entropy and divergence."""
+"""Edge cases of losses, entropy and divergence."""
 
 from collections.abc import Iterator
 from math import inf, nan

@@ -1,4 +1,4 @@
-"""The edges of norms."""
+"""Edge cases of norms."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -26,7 +26,7 @@ def _vector_norm(edge: MakeEdge, format: Format) -> Iterator[Edge]:
 def _normalisation(
     options: dict[str, Any], unit: float, edge: MakeEdge, format: Format
 ) -> Iterator[Edge]:
-    """``unit`` is the result's size in a row of four entries of one size."""
+    """``unit`` is the magnitude of each result for a row of four entries of equal magnitude."""
     signs = [unit, -unit, unit, -unit]
     yield edge("zeros", {"x": [0, -0.0]} | options, value=0, cotangent=[1, 2], **ZERO)
     yield edge("infinities", {"x": [inf, -inf, inf, -inf]} | options, value=signs, **ZERO)

@@ -1,4 +1,4 @@
-"""The edges of distances and kernels."""
+"""Edge cases of distances and kernels."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -35,7 +35,7 @@ def _cdist(edge: MakeEdge, format: Format) -> Iterator[Edge]:
         yield edge("infinitely far", {"x": [[inf, 0]], "y": [[1, 2]]} | options, value=inf)
         last = 2 / format.epsilon - 1
         yield edge("consecutive integers", {"x": [[last]], "y": [[last - 1]]} | options, value=1)
-    # On a line the tangential terms, of size 1/r, must cancel exactly.
+    # In one dimension, the Hessian's terms of size 1/r must cancel exactly.
     close = {"x": [[3 * format.epsilon]], "y": [[0]]}
     yield edge("close on a line", close, gradients={"x": 1, "y": -1}, second=0)
 

@@ -1,4 +1,4 @@
-"""The edges of softmax and of sums in log space."""
+"""Edge cases of softmax and of sums in log space."""
 
 import math
 from collections.abc import Iterator
