@@ -1,6 +1,6 @@
 """The part of an adapter that lets compiled kernels read and write a library's arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from arrayops._base.typing import Array
@@ -13,8 +13,8 @@ class Memory:
     def __init__(self, adapter: Any) -> None:
         self.adapter = adapter
 
-    def key(self, x: Array) -> Hashable | None:
-        """The shape, strides, dtype and device of `x`, in any form that is quick to hash.
+    def key(self, x: Array) -> tuple[Any, ...] | None:
+        """The shape, the strides, and then the dtype and device of `x`, in forms that hash quickly.
 
         A call whose arrays have keys is checked and planned only once. So there must be none for
         an array that is being traced, or that `accept` would change or refuse.

@@ -35,13 +35,15 @@ def elementwise(
         is_tiny = xp.abs(1024.0 * exact) < xp.smallest_normal
         return {"x": xp.where(is_tiny & (exact != 0.0), 0.0, exact)}
 
-    step = Op(name=f"{name}_slope", options=options, value=slope, rule=Partials(flushed_curvature))
+    slope_op = Op(
+        name=f"{name}_slope", options=options, value=slope, rule=Partials(flushed_curvature)
+    )
 
     def partials(xp: Math, x: Array, **rest: Any) -> Mapping[str, Array | LargePartial]:
         if is_near_pole is None:
-            return {"x": xp.apply(step, x=x, **rest)}
+            return {"x": xp.apply(slope_op, x=x, **rest)}
         root = xp.where(is_near_pole(xp, x, **rest), 2.0**32, 1.0)
-        return {"x": LargePartial(xp.apply(step, x=x * (root * root), **rest), root)}
+        return {"x": LargePartial(xp.apply(slope_op, x=x * (root * root), **rest), root)}
 
     return Op(name=name, options=options, value=value, rule=Partials(partials), bounds=bounds)
 

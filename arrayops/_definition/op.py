@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from arrayops._base.dtypes import WORKING_DTYPE
@@ -147,7 +147,7 @@ class Op:
         is_plain = self.reducer and len(results) == 1
         is_plain = is_plain and all(options.get(name, True) is None for name in self.parameters)
         job = Job(
-            _OpFormula(self, "value", ()),
+            _formula_of(self, "value", ()),
             tuple(views),
             shape,
             axes,
@@ -181,7 +181,7 @@ class Op:
             ArraySpec(view.shape, specs[source].dtype if sources.count(source) == 1 else working)
             for source, view in zip(sources, views.values(), strict=True)
         )
-        parts = program.add(step.varied(_OpFormula(self, "vjp", tuple(views)), results, extra))
+        parts = program.add(step.varied(_formula_of(self, "vjp", tuple(views)), results, extra))
         gradients: dict[str, View] = {}
         for source, part in zip(sources, parts, strict=True):
             spec = specs[source]
@@ -197,17 +197,20 @@ class Op:
     ) -> list[View]:
         views = _views_of(step, wrt)
         tangents = {f"d_{name}": View(f"d_{v.source}", v.shape) for name, v in views.items()}
-        formula = _OpFormula(self, "jvp", tuple(views))
+        formula = _formula_of(self, "jvp", tuple(views))
         return program.add(step.varied(formula, step.job.results[:1], tangents | extra))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class _OpFormula:
-    """An op's value or rule as a job's formula. It compares by value, so it can be a cache key."""
+    """An op's value or rule as a job's formula."""
 
     op: Op
     direction: Direction
     wrt: tuple[str, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _formula_of, (self.op, self.direction, self.wrt)
 
     def __call__(self, xp: Math, **operands: Any) -> Sequence[Array]:
         if self.direction == "vjp":
@@ -218,6 +221,12 @@ class _OpFormula:
             return (self.op.rule.jvp(xp, tangents, **operands),)
         values = self.op.value(xp, **operands)
         return values if isinstance(values, tuple) else (values,)
+
+
+@lru_cache(maxsize=4096)
+def _formula_of(op: Op, direction: Direction, wrt: tuple[str, ...]) -> _OpFormula:
+    """The same object each time, since graphs and compiled code are cached by formula."""
+    return _OpFormula(op, direction, wrt)
 
 
 def shapes_of(specs: Specs) -> dict[str, Shape]:

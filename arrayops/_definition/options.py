@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -87,7 +86,7 @@ def axes(axis: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(-ndim, 0))
     span = max(ndim, 1)  # an array with no axes counts as a row of one entry
     found: list[int] = []
-    for each in axis if isinstance(axis, tuple | list) else (axis,):
+    for each in axis if isinstance(axis, (tuple, list)) else (axis,):
         index = _integer("axis", each, "an int, a tuple of ints or None")
         if not -span <= index < span:
             raise ValueError(
@@ -100,7 +99,9 @@ def axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _integer(name: str, value: Any, remedy: str) -> int:
-    if not isinstance(value, bool):
-        with suppress(TypeError):
+    try:
+        if not isinstance(value, bool):
             return operator.index(value)
+    except TypeError:
+        pass
     raise TypeError(f"{name} is {value!r}; pass {remedy}")

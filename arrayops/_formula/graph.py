@@ -6,7 +6,7 @@ A graph is itself a formula. So an engine rewrites one by calling it with a subc
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partialmethod
+from functools import cached_property, lru_cache, partialmethod
 from typing import Any, ClassVar, NamedTuple
 
 from arrayops._base.typing import Array
@@ -50,6 +50,10 @@ class Graph:
     def __hash__(self) -> int:
         # Hashing every node would take longer than a small call.
         return hash((self.dtype, len(self.nodes), self.outputs))
+
+    @cached_property
+    def has_scans(self) -> bool:
+        return any(node.op in _SCAN_STARTS for node in self.nodes)
 
     def __call__(self, xp: Math, /, **operands: Any) -> list[Array]:
         values: list[Array] = []

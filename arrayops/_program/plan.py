@@ -28,9 +28,11 @@ class Layout(NamedTuple):
     @property
     def order(self) -> list[int]:
         """The axes from slowest to fastest in memory. An axis of size 1 keeps its place."""
-        order, steps = [*range(len(self.shape))], self.strides
+        order, steps = [*range(len(self.shape))], [*map(abs, self.strides)]
+        if steps == sorted(steps)[::-1]:
+            return order
         moving = [axis for axis in order if self.shape[axis] > 1]
-        for place, axis in zip(moving, sorted(moving, key=lambda i: -abs(steps[i])), strict=True):
+        for place, axis in zip(moving, sorted(moving, key=lambda i: -steps[i]), strict=True):
             order[place] = axis
         return order
 
@@ -79,6 +81,12 @@ class Plan(Protocol):
 
         `addresses` are those of the inputs, the outputs and, if there is one, the workspace.
         `numbers` are the program's, flattened. `stream` is a CUDA stream, or `Threads` on the CPU.
+        """
+
+    def resized(self, layouts: Sequence[Layout]) -> "Plan | None":
+        """The plan for inputs that differ only in sizes above 1, or None to compile it afresh.
+
+        It must compute exactly what a fresh one would. Sizes that were equal are equal again.
         """
 
 

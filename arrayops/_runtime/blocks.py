@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from arrayops._backends.adapter import Adapter, cast, reshape
+from arrayops._backends.adapter import Adapter, reshape
 from arrayops._backends.hooks import Implementation, Request
 from arrayops._backends.registry import adapter_for, registered
 from arrayops._base.errors import Decline
@@ -83,6 +83,6 @@ def _call_on_block(
     if isinstance(outputs, Decline):
         outputs = bound.interpret(portable.evaluate, program, adapter, arrays)
     return [
-        reshape(adapter, cast(adapter, x, dtype), shape)
-        for x, (shape, dtype) in zip(outputs, program.steps[0].job.results, strict=True)
+        reshape(adapter, x, shape)
+        for x, (shape, _) in zip(outputs, program.steps[0].job.results, strict=True)
     ]

@@ -1,20 +1,22 @@
 """Checks a call, or finds it in the cache, and runs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.registry import candidates
 from arrayops._base.dtypes import WORKING_DTYPE
-from arrayops._base.errors import prefix_errors
+from arrayops._base.errors import Decline, prefix_errors
 from arrayops._base.typing import Arguments, Array, Shape
-from arrayops._definition import Op, Specs
+from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._program import ArraySpec
 from arrayops._runtime import cache
 from arrayops._runtime.arguments import check_out, convert
 from arrayops._runtime.bound_op import specs_of, split
 from arrayops._runtime.choice import DispatchedOp, current_log
 from arrayops._runtime.labels import check_labels
+from arrayops._runtime.plans import PlanRunner
 
 
 @dataclass(slots=True)
@@ -24,10 +26,17 @@ class CheckedCall:
     adapter: Adapter
     bound: DispatchedOp
     specs: Specs
-    """Of the arrays as they were converted."""
+    """Those of the arrays once they are converted."""
     aligned: dict[str, Shape]
-    """The shapes in which the bound op takes them."""
+    """The shapes in which the bound op takes the arrays."""
+    dtype: str
+    """The result's."""
     delivered_shape: Shape | None
+    changes: Sequence[tuple[int, str, Shape]]
+    """The position, dtype and shape of each argument that has to be cast or aligned."""
+    is_cached: bool
+    plan: PlanRunner | None = None
+    """The value's plan, once it is known to take the arguments and give the result as they are."""
     _output_shape: Shape | None = None
 
     @property
@@ -38,20 +47,42 @@ class CheckedCall:
             self._output_shape = self.bound.op.lower(specs, self.bound.options).outputs[0].shape
         return self._output_shape
 
-    def deliver(self, result: Any, dtype: str) -> Any:
-        """A value or tangent as the caller gets it."""
-        if isinstance(result, tuple):
-            return tuple([self.deliver(each, dtype) for each in result])
+    def value(self, bound: DispatchedOp, arrays: Sequence[Array]) -> Any:
+        """The op's result as the caller gets it."""
+        if not self.is_cached or self.adapter.is_recording(arrays):
+            return self.deliver(self.adapter.differentiate(bound, arrays))
+        if self.plan and bound.log is None:
+            outputs = self.plan(self.adapter, arrays)
+            if not isinstance(outputs, Decline):
+                return self.adapter.deliver(outputs[0])
+        # The entry's own key has fixed the layouts, so the plan needs no key but an empty one.
+        outputs = bound.run_first(self.adapter, arrays, (), ())
+        result = self.deliver(outputs[0] if len(outputs) == 1 else tuple(outputs))
+        is_as_given = len(outputs) == 1 and self.delivered_shape is None and not self.changes
+        *earlier, last = bound.runners[()].values()
+        if is_as_given and type(last) is PlanRunner:
+            self.plan = last if all([type(each) is Decline for each in earlier]) else None
+        return result
+
+    def deliver(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return tuple(map(self.deliver, result))
         if self.delivered_shape is not None:
             result = reshape(self.adapter, result, self.delivered_shape)
-        return self.adapter.deliver(cast(self.adapter, result, dtype))
+        return self.adapter.deliver(cast(self.adapter, result, self.dtype))
 
 
 def run(op: Op, given: Arguments) -> Any:
     """Compute an op's value from all its arguments by name."""
     out = given.pop("out", None)
-    call, bound, arrays, dtype = prepare(op.name, op, given, out)
-    result = call.deliver(call.adapter.differentiate(bound, arrays), dtype)
+    key = cache.signature(op, given)
+    call = key and (cache.lookup(key) or _resized(key, given))
+    if call and call.plan and out is None and current_log() is None:
+        return call.value(call.bound, [*map(given.__getitem__, call.bound.names)])
+    call, bound, arrays = prepare(op.name, op, given, out, key)
+    result = call.value(bound, arrays)
+    if key and call.plan and cache.lookup(key) is call:
+        cache.store(cache.pattern(key), call)
     if out is None:
         return result
     with call.adapter.isolated(out):
@@ -60,35 +91,53 @@ def run(op: Op, given: Arguments) -> Any:
 
 
 def prepare(
-    caller: str, op: Op, given: Arguments, out: Array = None
-) -> tuple[CheckedCall, DispatchedOp, list[Array], str]:
-    """Check a call. Returns its entry, the op to run, its aligned arrays and the result's dtype."""
-    key = cache.signature(op, given)
-    if (call := cache.lookup(key)) is not None:
-        arguments, dtype = given, call.specs[op.data[0]].dtype
-    else:
+    caller: str, op: Op, given: Arguments, out: Array = None, key: Any = None
+) -> tuple[CheckedCall, DispatchedOp, list[Array]]:
+    """Check a call, or find it in the cache. Returns that, the op to run, and its arrays."""
+    key = key or cache.signature(op, given)
+    if (call := cache.lookup(key)) is None:
         with prefix_errors(caller):
-            call, arguments, dtype = _check(op, given, key)
-    adapter, bound = call.adapter, call.bound
-    arrays = [reshape(adapter, arguments[name], shape) for name, shape in call.aligned.items()]
+            call, given = _check(op, given, key)
+    adapter, bound, log = call.adapter, call.bound, current_log()
+    arrays = [*map(given.__getitem__, bound.names)]
+    for position, dtype, shape in call.changes:
+        arrays[position] = reshape(adapter, cast(adapter, arrays[position], dtype), shape)
     if bound.has_labels or out is not None:
         with prefix_errors(caller):
             if bound.has_labels:
                 check_labels(adapter, arrays, bound.options)
             if out is not None:
-                check_out(out, adapter, arrays, call.output_shape, dtype)
-    log = current_log()
-    return call, bound if log is None else replace(bound, log=log), arrays, dtype
+                check_out(out, adapter, arrays, call.output_shape, call.dtype)
+    return call, bound if log is None else replace(bound, log=log), arrays
 
 
-def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments, str]:
+def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
+    """Make the entry for a call from that of one which differed only in its sizes."""
+    model = cache.lookup(cache.pattern(key))
+    if model is None or model.plan is None:
+        return None
+    adapter, old = model.adapter, model.bound
+    arrays = [*map(given.__getitem__, old.names)]
+    if adapter.is_recording(arrays) or not (plan := model.plan.resized(adapter, arrays)):
+        return None
+    specs = specs_of(adapter, dict(zip(old.names, arrays, strict=True)))
+    bound = DispatchedOp(old.op, old.names, old.options, False, old.backends, {})
+    call = CheckedCall(adapter, bound, specs, shapes_of(specs), model.dtype, None, (), True, plan)
+    cache.store(key, call)
+    return call
+
+
+def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     adapter, arguments, dtype = convert(op, given)
     arrays, options = split(op, arguments)
-    # A call is stored only under arguments that need no conversion, so a hit can skip that step.
-    if key is None or any([array is not given[name] for name, array in arrays.items()]):
-        key = cache.signature(op, arguments)
+    changed = [name for name, array in arrays.items() if array is not given[name]]
+    # A later call can repeat a cast. It cannot repeat the making of an array from numbers, or the
+    # choice of a default dtype, so such a call is stored under its converted arguments.
+    if key is None or not all([_is_float_array(adapter, given[name]) for name in changed]):
+        key, changed = cache.signature(op, arguments), []
+        key = key and (key, dtype)
         if (call := cache.lookup(key)) is not None:
-            return call, arguments, dtype
+            return call, arguments
 
     specs, working = specs_of(adapter, arrays), WORKING_DTYPE[dtype]
     for name, check_option in op.options.items():
@@ -96,8 +145,17 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments, 
     op.check(specs, options, working)
     has_labels = any([specs[name].dtype == "integer" for name in op.labels if name in specs])
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})
-    aligned = op.align(specs, options)
-    call = CheckedCall(adapter, bound, specs, aligned, op.delivered_shape(specs, options))
+    aligned, shape = op.align(specs, options), op.delivered_shape(specs, options)
+    changes = [
+        (position, spec.dtype, aligned[name])
+        for position, (name, spec) in enumerate(specs.items())
+        if name in changed or aligned[name] != spec.shape
+    ]
+    call = CheckedCall(adapter, bound, specs, aligned, dtype, shape, changes, bool(key))
     if key is not None:
         cache.store(key, call)
-    return call, arguments, dtype
+    return call, arguments
+
+
+def _is_float_array(adapter: Adapter, x: Any) -> bool:
+    return hasattr(x, "shape") and adapter.dtype_name(x) in WORKING_DTYPE

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from arrayops._backends.adapter import Adapter
@@ -54,7 +54,7 @@ class DispatchedOp(BoundOp):
 
     backends: Sequence[Backend]
     """As they were at the forward call, so that the backward pass makes the same choice."""
-    runners: dict[Hashable, list[Runner | Decline]]
+    runners: dict[Hashable, dict[Backend, Runner | Decline]]
     """For each `wrt` and set of layouts, the answers of the backends that were asked so far."""
     log: list[BackendDecision] | None = None
 
@@ -62,42 +62,52 @@ class DispatchedOp(BoundOp):
         self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
     ) -> Sequence[Array]:
         # An adapter of a wrapper type may have handed over the arrays of another library.
-        adapter, log = adapter_for(arrays[0]), self.log
+        adapter = adapter_for(arrays[0])
         key = (wrt, *map(adapter.memory.key, arrays))
         is_traced = None in key and adapter.is_traced(arrays)
         # A graph, or a further derivative, can only be made of what the library itself computes.
         if direction == "jvp" or is_traced or adapter.is_recording(arrays):
-            if log is not None and direction != "jvp":
-                log.append(BackendDecision(direction, PORTABLE, None))
-            program = self.lower(adapter, arrays, direction, wrt)
+            if self.log is not None and direction != "jvp":
+                self.log.append(BackendDecision(direction, PORTABLE, None))
             evaluate: Any = evaluate_portably if adapter.execution.is_lazy else portable.evaluate
+            program = self.lower(adapter, arrays, direction, wrt)
             return self.interpret(evaluate, program, adapter, arrays)
+        is_kept = None not in key and (key in self.runners or len(self.runners) < _MOST_LAYOUTS)
+        return self.run_first(adapter, arrays, wrt, key if is_kept else None)
 
-        if (runners := self.runners.get(key)) is None:
-            runners = [_NOT_ASKED] * len(self.backends)
-            if None not in key and len(self.runners) < _MOST_LAYOUTS:
-                self.runners[key] = runners
-        refusals = []
-        for index, backend in enumerate(self.backends):
-            if (runner := runners[index]) is _NOT_ASKED:
-                runner = runners[index] = self._ask(backend, adapter, arrays, wrt)
+    def run_first(
+        self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...], key: Hashable
+    ) -> Sequence[Array]:
+        """Run the first backend that does not decline. Its runner is kept under `key`, if any."""
+        runners, log = {} if key is None else self.runners.setdefault(key, {}), self.log
+        refusals = ""
+        for backend in self.backends:
+            if (runner := runners.get(backend)) is None:
+                runner = runners[backend] = self._ask(
+                    backend, adapter, arrays, wrt, key is not None
+                )
             if log is not None:  # before the run, which may raise
-                log.append(BackendDecision(direction, backend.name, None))
+                log.append(BackendDecision("vjp" if wrt else "value", backend.name, None))
                 entry = len(log) - 1
             outcome = runner if isinstance(runner, Decline) else runner(adapter, arrays)
             if not isinstance(outcome, Decline):
                 return outcome
-            refusals.append(f"{backend.name}: {outcome.reason}")
+            refusals += f"; {backend.name}: {outcome.reason}"
             if log is not None:
-                log[entry] = BackendDecision(direction, backend.name, str(outcome.reason))
-        raise RuntimeError(f"{self.op.name}: every implementation declined ({'; '.join(refusals)})")
+                log[entry] = log[entry]._replace(refusal=str(outcome.reason))
+        raise RuntimeError(f"{self.op.name}: every implementation declined ({refusals[2:]})")
 
     def _ask(
-        self, backend: Backend, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...]
+        self,
+        backend: Backend,
+        adapter: Adapter,
+        arrays: Sequence[Array],
+        wrt: tuple[str, ...],
+        is_kept: bool,
     ) -> Runner | Decline:
         direction: Any = "vjp" if wrt else "value"
         dtypes = tuple(map(adapter.dtype_name, arrays[: len(self.names)]))
-        request = Request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
+        request = _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
         answer, is_lazy = backend.offer(request), adapter.execution.is_lazy
         is_for_blocks = is_lazy and isinstance(answer, Decline)
         if is_for_blocks:
@@ -106,22 +116,21 @@ class DispatchedOp(BoundOp):
         if isinstance(answer, Decline):
             return answer
 
-        # A runner that held this op itself would make a cycle, and so be freed late.
-        bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
         program = self.lower(adapter, arrays, direction, wrt)
-        if not isinstance(answer, Engine) and answer is not portable.evaluate:
-            if is_for_blocks:
-                return partial(map_implementation, backend.name, answer, bound, wrt, program)
-            shapes = [view.shape for view in program.outputs]
-            return partial(call_implementation, backend.name, answer, bound, wrt, shapes)
-        if is_lazy:
-            return partial(bound.interpret, OnBlocks(backend.name, request), program)
-        if not isinstance(answer, Engine):
-            return partial(bound.interpret, portable.evaluate, program)
-        run = compiled(answer, program, adapter, self.inputs(adapter, arrays))
-        if isinstance(run, Decline) or not self.has_labels:
-            return run
-        return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
+        # A runner that held this very object would make a cycle, and so be freed late.
+        bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
+        if isinstance(answer, Engine) and not is_lazy:
+            run = compiled(answer, program, adapter, self.inputs(adapter, arrays), is_kept)
+            if isinstance(run, Decline) or not self.has_labels:
+                return run
+            return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
+        if isinstance(answer, Engine) or answer is portable.evaluate:
+            evaluate: Any = OnBlocks(backend.name, request) if is_lazy else portable.evaluate
+            return partial(bound.interpret, evaluate, program)
+        if is_for_blocks:
+            return partial(map_implementation, backend.name, answer, bound, wrt, program)
+        shapes = [view.shape for view in program.outputs]
+        return partial(call_implementation, backend.name, answer, bound, wrt, shapes)
 
 
-_NOT_ASKED: Runner | Decline = Decline("it has not been asked yet")
+_request = lru_cache(maxsize=1024)(Request)  # making a frozen dataclass is slow

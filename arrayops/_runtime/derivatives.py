@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from arrayops._backends.adapter import Adapter, cast, reshape
+from arrayops._backends.adapter import cast, reshape
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Arguments, Array
 from arrayops._definition import OP_OF_FUNCTION, Op
+from arrayops._program import ArraySpec
 from arrayops._runtime.arguments import convert_direction, new_array
 from arrayops._runtime.calls import CheckedCall, prepare
 from arrayops._runtime.choice import DispatchedOp
@@ -44,29 +45,25 @@ def vjp(
 ) -> tuple[Any, Callable[[Array], tuple[Array, ...]]]:
     op, given = bind("vjp", function, args, options)
     caller = f"vjp of {op.name}"
-    names, call, bound, arrays, dtype = _prepare(caller, op, given, wrt)
+    names, call, bound, arrays = _prepare(caller, op, given, wrt)
     adapter, output_shape = call.adapter, call.output_shape
     grad_shape = output_shape if call.delivered_shape is None else call.delivered_shape
     # The op gives gradients in the order of its arrays, which may differ from that of `wrt`.
     in_order = tuple([name for name in bound.names if name in names])
-    targets = [
-        (in_order.index(name), spec.shape, _own_dtype(given[name], spec.dtype, adapter))
-        for name in names
-        for spec in [call.specs[name]]
-    ]
+    targets = [(in_order.index(name), _as_given(call, name, given[name], arrays)) for name in names]
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         with prefix_errors(caller):
             grad = convert_direction("grad", grad, adapter, arrays[0], grad_shape)
         gradients = bound.run([*arrays, reshape(adapter, grad, output_shape)], "vjp", in_order)
-        return tuple(
-            [
-                adapter.deliver(cast(adapter, reshape(adapter, gradients[index], shape), dtype))
-                for index, shape, dtype in targets
-            ]
-        )
+        results = []
+        for index, spec in targets:
+            x = gradients[index]
+            x = x if spec is None else cast(adapter, reshape(adapter, x, spec.shape), spec.dtype)
+            results.append(adapter.deliver(x))
+        return tuple(results)
 
-    return call.deliver(adapter.differentiate(bound, arrays), dtype), pullback
+    return call.value(bound, arrays), pullback
 
 
 def jvp(
@@ -82,7 +79,7 @@ def jvp(
             raise TypeError(f"jvp: {name} is a {type(value).__name__}; pass a tuple, as in (x,)")
     op, given = bind("jvp", function, args, options)
     caller = f"jvp of {op.name}"
-    names, call, bound, arrays, dtype = _prepare(caller, op, given, wrt)
+    names, call, bound, arrays = _prepare(caller, op, given, wrt)
     adapter, aligned = call.adapter, dict.fromkeys(bound.names)
     with prefix_errors(caller):
         if len(tangents) != len(names):
@@ -91,30 +88,30 @@ def jvp(
             shape = call.specs[name].shape
             v = convert_direction(f"the tangent of {name}", v, adapter, arrays[0], shape)
             aligned[name] = reshape(adapter, v, call.aligned[name])
-    value = call.deliver(adapter.differentiate(bound, arrays), dtype)
-    return value, call.deliver(bound.jvp(arrays, [*aligned.values()]), dtype)
+    value = call.value(bound, arrays)
+    return value, call.deliver(bound.jvp(arrays, [*aligned.values()]))
 
 
 def _prepare(
     caller: str, op: Op, given: Arguments, wrt: Sequence[str] | None
-) -> tuple[tuple[str, ...], CheckedCall, DispatchedOp, list[Array], str]:
+) -> tuple[tuple[str, ...], CheckedCall, DispatchedOp, list[Array]]:
     """Check a call and its `wrt`. Returns the names in `wrt`, and then what `prepare` does."""
     if given.pop("out", None) is not None:
         raise ValueError(
             f"{caller}: out cannot be used while a derivative is recorded; leave out= away"
         )
     names = op.data[:1] if wrt is None else _names_in(caller, op, given, wrt)
-    call, bound, arrays, dtype = prepare(caller, op, given)
+    call, bound, arrays = prepare(caller, op, given)
     if numbers := [name for name in names if name not in bound.names]:
         # A parameter that was given as a number needs to be an array to have a derivative.
-        adapter, working = call.adapter, WORKING_DTYPE[dtype]
+        adapter, working = call.adapter, WORKING_DTYPE[call.dtype]
         arrays_for = {n: new_array(adapter, bound.options[n], working, arrays[0]) for n in numbers}
-        call, bound, arrays, dtype = prepare(caller, op, given | arrays_for)
+        call, bound, arrays = prepare(caller, op, given | arrays_for)
     if bound.has_labels and (name := op.labels[0]) in names:
         raise TypeError(
             f"{caller}: {name} holds labels, which have no derivative; leave it out of wrt"
         )
-    return names, call, bound, arrays, dtype
+    return names, call, bound, arrays
 
 
 def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tuple[str, ...]:
@@ -127,9 +124,15 @@ def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tupl
     return names
 
 
-def _own_dtype(given: Any, converted: str, adapter: Adapter) -> str:
-    """A gradient has the dtype of the argument as given or, if that is no float, as converted."""
-    is_typed = adapter.name == "numpy" if isinstance(given, np.generic) else hasattr(given, "dtype")
+def _as_given(call: CheckedCall, name: str, given: Any, arrays: list[Array]) -> ArraySpec | None:
+    """The shape and dtype of an argument's gradient, or None if the op took the argument itself.
+
+    The dtype is the argument's own or, if that is no float, the one that it was converted to.
+    """
+    if given is arrays[call.bound.names.index(name)]:
+        return None
+    spec, is_numpy = call.specs[name], call.adapter.name == "numpy"
+    is_typed = is_numpy if isinstance(given, np.generic) else hasattr(given, "dtype")
     if is_typed and (dtype := adapter_for(given).dtype_name(given)) in WORKING_DTYPE:
-        return dtype
-    return converted
+        return ArraySpec(spec.shape, dtype)
+    return spec

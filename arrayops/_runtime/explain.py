@@ -23,9 +23,9 @@ def explanation(function: Callable[..., Any], /, *args: Any, **options: Any) -> 
     op, given = bind("explain", function, args, options)
     out = given.pop("out", None)
     with logging_decisions() as log:
-        call, bound, arrays, _ = prepare(op.name, op, given, out)
+        call, bound, arrays = prepare(op.name, op, given, out)
     adapter = call.adapter
-    adapter.differentiate(bound, arrays)
+    call.value(bound, arrays)
     chosen, refusals = log[-1].backend, {each.backend: each.refusal for each in log}
     # Only a traced call reaches the portable formula with no other backend asked.
     is_traced = log[0].backend != bound.backends[0].name

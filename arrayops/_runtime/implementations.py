@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from arrayops._backends.adapter import Adapter
+from arrayops._backends.adapter import Adapter, cast
 from arrayops._backends.hooks import Implementation
 from arrayops._backends.registry import adapter_for
 from arrayops._base.errors import Decline
@@ -36,4 +36,7 @@ def call_implementation(
             raise TypeError(f"{source} returned a {kind}; it must return a {adapter.name} array")
         if tuple(array.shape) != shape:
             raise ValueError(f"{source} returned shape {tuple(array.shape)}; it must be {shape}")
-    return outputs
+    likes = [arrays[bound.names.index(name)] for name in wrt] or [arrays[0]] * len(outputs)
+    return [
+        cast(adapter, x, adapter.dtype_name(like)) for x, like in zip(outputs, likes, strict=True)
+    ]

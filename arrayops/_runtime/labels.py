@@ -28,11 +28,16 @@ def with_positions(adapter: Adapter, arrays: Sequence[Array], options: Arguments
     """The arrays, with the labels in int32 and those that name no class marked."""
     logits, labels, *others = arrays
     class_count, ignore_index = logits.shape[options["axis"][0]], options["ignore_index"]
+    if not _can_read(adapter, labels):
+        return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
+    # Both ways below must give one layout, since a plan is made for it. On one axis, they do.
+    xp, flat = adapter.namespace, adapter.namespace.reshape(labels, (-1,))
     may_be_ignored = ignore_index is not None and 0 <= ignore_index < class_count
-    is_plain = not may_be_ignored and _can_read(adapter, labels)
-    if is_plain and _are_all_classes(adapter, labels, class_count):
-        return [logits, adapter.namespace.astype(labels, adapter.dtype("int32")), *others]
-    return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
+    if not may_be_ignored and _are_all_classes(adapter, flat, class_count):
+        positions = xp.astype(flat, adapter.dtype("int32"))
+    else:
+        positions = _positions(adapter, flat, class_count, ignore_index)
+    return [logits, xp.reshape(positions, tuple(labels.shape)), *others]
 
 
 def _positions(adapter: Adapter, labels: Array, count: int, ignore_index: int | None) -> Array:

@@ -14,39 +14,57 @@ from arrayops._runtime import cache
 class PlanRunner:
     """Allocates a plan's outputs and workspace, and runs it."""
 
-    __slots__ = ("_allocators", "_count", "_numbers", "_plan", "_threads")
+    __slots__ = ("_allocators", "_count", "_is_on_host", "_numbers", "_plan")
 
-    def __init__(self, plan: Plan, program: Program, adapter: Adapter, device: str) -> None:
+    def __init__(
+        self, plan: Plan, numbers: list[float], adapter: Adapter, is_on_host: bool
+    ) -> None:
         layouts = [*plan.outputs]
-        self._plan, self._count = plan, len(layouts)
+        self._plan, self._numbers, self._is_on_host = plan, numbers, is_on_host
+        self._count = len(layouts)
         if plan.workspace_bytes:
             layouts.append(Layout.dense("float32", (-(-plan.workspace_bytes // 4),)))
         self._allocators = [*map(adapter.memory.allocator, layouts)]
-        self._threads = adapter.memory if device == "cpu" else None
-        self._numbers: list[float] = []
-        for number in program.numbers.values():
-            self._numbers += number if isinstance(number, Numbers) else (number,)
+
+    def resized(self, adapter: Adapter, arrays: Sequence[Array]) -> "PlanRunner | None":
+        layouts: Any = [*map(adapter.memory.layout, arrays)]
+        plan = self._plan.resized(layouts)
+        return PlanRunner(plan, self._numbers, adapter, self._is_on_host) if plan else None
 
     def __call__(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array] | Decline:
-        like = arrays[0]
-        fresh = [allocate(like) for allocate in self._allocators]
+        like, fresh = arrays[0], []
+        for allocate in self._allocators:
+            fresh.append(allocate(like))
         addresses = [*map(adapter.memory.address, (*arrays, *fresh))]
-        stream: Any = self._threads or adapter.stream(like)
+        stream = adapter.memory if self._is_on_host else adapter.stream(like)
         # On a GPU, the allocator does not reuse the workspace until the stream is done with it.
         return self._plan.run(addresses, self._numbers, stream) or fresh[: self._count]
 
 
 def compiled(
-    engine: Engine, program: Program, adapter: Adapter, arrays: Sequence[Array]
+    engine: Engine,
+    program: Program,
+    adapter: Adapter,
+    arrays: Sequence[Array],
+    is_kept: bool = False,
 ) -> PlanRunner | Decline:
-    """What runs the program on these arrays, and on any others of the same layouts."""
+    """What runs the program on these arrays, and on any others of the same layouts.
+
+    `is_kept` says that the caller's own entry in the cache will hold the result.
+    """
     layouts: Any = tuple(map(adapter.memory.layout, arrays))
     if None in layouts:
         return Decline("a raw kernel cannot read these arrays")
-    # The numbers are left out of this key, so a new value of a float option finds its plan.
-    key = engine, program.inputs, tuple(program.steps), tuple(program.outputs), layouts
-    if (plan := cache.lookup(key)) is None:
-        cache.store(key, plan := engine.compile(program, layouts))
+    if is_kept and not program.numbers:
+        plan = engine.compile(program, layouts)
+    else:
+        # The numbers are left out of this key, so a new value of a float option finds its plan.
+        key = engine, program.inputs, tuple(program.steps), tuple(program.outputs), layouts
+        if (plan := cache.lookup(key)) is None:
+            cache.store(key, plan := engine.compile(program, layouts))
     if isinstance(plan, Decline):
         return plan
-    return PlanRunner(plan, program, adapter, adapter.device(arrays[0]))
+    numbers: Any = [
+        x for n in program.numbers.values() for x in (n if type(n) is Numbers else (n,))
+    ]
+    return PlanRunner(plan, numbers, adapter, adapter.device(arrays[0]) == "cpu")

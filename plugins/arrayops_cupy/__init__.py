@@ -1,7 +1,7 @@
 """The adapter for CuPy arrays. Loading this plugin does not import CuPy."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
@@ -35,8 +35,8 @@ class CuPyAdapter(NumPyDtypes):
 
 
 class _CuPyMemory(Memory):
-    def key(self, x: Any) -> Hashable:
-        return x.shape, x.dtype, x.strides, x.device.id
+    def key(self, x: Any) -> tuple[Any, ...]:
+        return x.shape, x.strides, x.dtype, x.device.id
 
     def address(self, x: Any) -> Any:
         return x.data.ptr

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -20,7 +21,9 @@ class Launch(Protocol):
     @property
     def workspace_bytes(self) -> int: ...
 
-    def run(self, addresses: list[int], numbers: Sequence[float], stream: Any) -> Decline | None:
+    def run(
+        self, addresses: Sequence[int], numbers: Sequence[float], stream: Any
+    ) -> Decline | None:
         """`addresses` are those of the operands, the outputs and any workspace."""
 
 
@@ -33,7 +36,7 @@ class FusedEngine(Engine):
     def prepare(self, nest: LoopNest) -> Launch | Decline: ...
 
     def compile(self, program: Program, layouts: Sequence[Layout]) -> Plan | Decline:
-        planner = _Planner(self, len(layouts))
+        planner = _Planner(self, tuple(layouts))
         arrays: dict[Any, _Array] = {
             name: _Array(index, layouts[index]) for index, name in enumerate(program.inputs)
         }
@@ -71,27 +74,52 @@ class _Array(NamedTuple):
 class _Plan(NamedTuple):
     outputs: Sequence[Layout]
     workspace_bytes: int
-    offsets: Sequence[int]
-    """Where each temporary starts in the workspace."""
-    launches: Sequence[tuple[Launch, Sequence[int], bool]]
-    """Each launch, the positions of its addresses, and whether it takes the numbers."""
+    run: Any
+    engine: FusedEngine | None = None
+    nest: LoopNest | None = None
+    """The plan's only loop nest, if its arrays are in C order and no size affected its making."""
 
-    def run(
-        self, addresses: Sequence[int], numbers: Sequence[float], stream: Any
-    ) -> Decline | None:
-        if self.offsets:
-            *addresses, workspace = addresses
-            addresses += [workspace + offset for offset in self.offsets]
-        for launch, positions, takes_numbers in self.launches:
-            own = [addresses[position] for position in positions]
-            if failure := launch.run(own, numbers if takes_numbers else (), stream):
-                return failure
-        return None
+    def resized(self, layouts: Sequence[Layout]) -> Plan | None:
+        if self.engine is None or (nest := self.nest) is None:
+            return None
+        sizes = {1: 1}
+        for old, new in zip(nest.layouts, layouts, strict=False):
+            sizes.update(zip(old.shape, new.shape, strict=True))
+        resize = sizes.__getitem__
+        dense = [Layout.dense(dtype, (*map(resize, shape),)) for dtype, shape, _ in nest.layouts]
+        if dense[: len(layouts)] != [*layouts]:
+            return None
+        nest = LoopNest(nest.graph, nest.outputs, (*dense,), (*map(resize, nest.shape),), nest.row)
+        launch = self.engine.prepare(nest)
+        if isinstance(launch, Decline) or launch.workspace_bytes:
+            return None
+        outputs = [Layout.dense(dtype, (*map(resize, shape),)) for dtype, shape, _ in self.outputs]
+        return _Plan(outputs, 0, launch.run)
+
+
+def _run_launches(
+    launches: Sequence[tuple[Launch, Sequence[int], bool]],
+    offsets: Sequence[int],
+    addresses: Sequence[int],
+    numbers: Sequence[float],
+    stream: Any,
+) -> Decline | None:
+    """Each launch comes with the positions of its addresses, and whether it takes the numbers."""
+    if offsets:
+        *addresses, workspace = addresses
+        addresses += [workspace + offset for offset in offsets]
+    for launch, positions, takes_numbers in launches:
+        own = [addresses[position] for position in positions]
+        if failure := launch.run(own, numbers if takes_numbers else (), stream):
+            return failure
+    return None
 
 
 class _Planner:
-    def __init__(self, engine: FusedEngine, input_count: int) -> None:
-        self._engine, self._input_count = engine, input_count
+    _last_nest: LoopNest
+
+    def __init__(self, engine: FusedEngine, inputs: tuple[Layout, ...]) -> None:
+        self._engine, self._inputs = engine, inputs
         self._launches: list[tuple[Launch, list[int], bool]] = []
         self._sizes: list[int] = []
         """The bytes of each buffer that is not an input."""
@@ -129,8 +157,19 @@ class _Planner:
 
     def finish(self, outputs: Sequence[_Array]) -> Plan:
         """Place every buffer that is neither an input nor an output in the workspace."""
-        first = self._input_count
+        first = len(self._inputs)
         buffers = [*range(first), *[output.buffer for output in outputs]]
+        layouts = [
+            Layout.dense(x.dtype, x.shape, x.order) if 0 in x.strides else x for _, x in outputs
+        ]
+        if len(self._launches) == 1 and self._launches[0][1] == buffers:
+            nest = self._last_nest
+            is_plain = nest.layouts[:first] == self._inputs and nest.fold is nest.lane is None
+            is_plain &= not nest.is_pairwise and all(
+                [x == Layout.dense(*x[:2]) for x in nest.layouts]
+            )
+            run = self._launches[0][0].run
+            return _Plan((*layouts,), 0, run, self._engine, nest if is_plain else None)
         temporaries = [b for b in range(first, first + len(self._sizes)) if b not in buffers]
         # Copies that only one kernel reads come last, and share their memory with other kernels'.
         temporaries.sort(key=self._scopes.__contains__)
@@ -141,15 +180,12 @@ class _Planner:
             ends[scope] = offsets[-1] - (-self._sizes[buffer - first] // _ALIGNMENT * _ALIGNMENT)
         position = (buffers + temporaries).index
         launches = [(launch, [*map(position, own)], takes) for launch, own, takes in self._launches]
-        layouts = [
-            Layout.dense(x.dtype, x.shape, x.order) if 0 in x.strides else x for _, x in outputs
-        ]
-        return _Plan(layouts, max(ends.values()), offsets, launches)
+        return _Plan(layouts, max(ends.values()), partial(_run_launches, launches, offsets))
 
     def _new(self, layout: Layout) -> _Array:
         # An empty buffer still gets an address of its own.
         self._sizes.append(math.prod(layout.shape) * ITEM_SIZE[layout.dtype] or 1)
-        return _Array(self._input_count + len(self._sizes) - 1, layout)
+        return _Array(len(self._inputs) + len(self._sizes) - 1, layout)
 
     def _launch(self, nest: LoopNest, arrays: Sequence[_Array], takes_numbers: bool) -> None:
         launch, buffers = self._engine.prepare(nest), [array.buffer for array in arrays]
@@ -158,6 +194,7 @@ class _Planner:
         if launch.workspace_bytes:
             buffers.append(self._new(Layout("bool", (launch.workspace_bytes,), (1,))).buffer)
         self._launches.append((launch, buffers, takes_numbers))
+        self._last_nest = nest
 
     def _copy(
         self, source: _Array | None, layout: Layout, dtype: str, lane: int | None = None

@@ -62,25 +62,14 @@ REDUCTIONS, SCANS = _Lowering.reductions, _Lowering.scans
 
 
 @lru_cache(maxsize=1024)
-def has_scans(graph: Graph) -> bool:
-    return any(node.op in SCANS for node in graph.nodes)
-
-
 def lowered(
     job: Job, dtypes: tuple[str, ...], in_row: tuple[bool, ...], summed: tuple[bool, ...]
 ) -> Graph:
     """The job's graph, whose leaves are numbered in the order of a kernel's arguments.
 
-    `dtypes` and `in_row` describe the operands. `summed` says which results sum along the row.
+    `dtypes` and `in_row` describe the operands, and `summed` says which results sum along the row.
+    Leave the job's shapes empty, so that every size finds the same graph.
     """
-    unsized = Job(job.formula, job.names, (), (), job.dtype, (), job.numbers, job.constants)
-    return _lowered(unsized, dtypes, in_row, summed)
-
-
-@lru_cache(maxsize=1024)
-def _lowered(
-    job: Job, dtypes: tuple[str, ...], in_row: tuple[bool, ...], summed: tuple[bool, ...]
-) -> Graph:
     graph, xp = job.graph(dtypes, in_row), _Lowering(job.dtype, any(in_row))
     loads = (node for node in graph.nodes if node.op == "load")
     operands = {node.detail: xp.record(node._replace(detail=i)) for i, node in enumerate(loads)}

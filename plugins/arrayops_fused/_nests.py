@@ -61,13 +61,14 @@ def nests(
     """
     shape, results = job.shape, job.results
     graph = lowered(
-        job,
+        Job(job.formula, job.names, (), (), job.dtype, (), job.numbers, job.constants),
         tuple([each.dtype for each in operands]),
         tuple([row is not None and each.shape[row] != 1 for each in operands]),
         tuple([row is not None and each.shape[row] == 1 for each in results]),
     )
     # A result is laid out as the input is, so that one loop runs through both in order.
-    order = next((each.order for each in operands if spans(each, shape)), None)
+    models = [each for each in operands if spans(each, shape)]
+    order = models[0].order if models else None
     free = [axis for axis, size in enumerate(shape) if axis != row and size > 1]
     shared_fold = None
     if folding.is_selective and order and not job.is_pairwise:

@@ -1,7 +1,7 @@
 """The adapter for NumPy arrays, with bfloat16 from ml_dtypes."""
 
 import ctypes
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -78,8 +78,8 @@ class NumPyAdapter(NumPyDtypes):
 class _NumPyMemory(Memory):
     address = staticmethod(address)
 
-    def key(self, x: Any) -> Hashable | None:
-        return (x.shape, x.dtype, x.strides) if type(x) is np.ndarray and x.dtype.isnative else None
+    def key(self, x: Any) -> tuple[Any, ...] | None:
+        return (x.shape, x.strides, x.dtype) if type(x) is np.ndarray and x.dtype.isnative else None
 
     def layout(self, x: Any) -> Layout:
         return Layout(_dtype_name(x.dtype), x.shape, x.strides)

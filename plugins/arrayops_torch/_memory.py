@@ -5,10 +5,11 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,10 +23,10 @@ _LOADED_IN = os.getpid()
 
 
 class TorchMemory(Memory):
-    def key(self, x: Tensor) -> Hashable | None:
+    def key(self, x: Tensor) -> tuple[Any, ...] | None:
         is_dense = x.layout == torch.strided and not x.is_nested
         if is_dense and _internals.is_plain(x) and not _internals.is_jit_tracing():
-            return x.shape, x.dtype, x.stride(), x.device
+            return x.shape, x.stride(), x.dtype, x.device
         return None
 
     def address(self, x: Tensor) -> int:

@@ -75,7 +75,7 @@ def _mean(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
     )
 
 
-def _arriving(xp: Math, row: _Levels, grad: Array, total: Array) -> Array:
+def _unit_gradient(xp: Math, row: _Levels, grad: Array, total: Array) -> Array:
     """Each entry's gradient divided by its exponential: Σ grad / total, from that entry on."""
     # A NaN result whose cotangent is 0 must not spread NaN to the entries before it.
     part = row.divided(grad, xp.where((grad == 0.0) & xp.isnan(total), 1.0, total))
@@ -85,14 +85,14 @@ def _arriving(xp: Math, row: _Levels, grad: Array, total: Array) -> Array:
 def _gradient(xp: Math, v: Array, x: Array, reverse: bool) -> Array:
     row = _levels(xp, x, reverse)
     e = row.exp(x)
-    return weighted(xp, e, _unless_absent(xp, _arriving(xp, row, v, row.running_sum(e)), x))
+    return weighted(xp, e, _unless_absent(xp, _unit_gradient(xp, row, v, row.running_sum(e)), x))
 
 
 # Second derivatives are covariances under p, accumulated by Welford's update. The direct form,
 # p - p², would cancel where one probability is near 1.
 
 
-def _news(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
+def _deviation(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
     """Return v minus its mean over the earlier entries, and their share of the running sum."""
     e, v = row.exp(x), _unless_absent(xp, v, x)
     earlier, moment = (xp.sum_before(row.decay, each, reverse=row.reverse) for each in (e, e * v))
@@ -102,23 +102,24 @@ def _news(xp: Math, row: _Levels, v: Array, x: Array) -> tuple[Array, Array]:
 
 def _hessian_product(xp: Math, grad: Array, v: Array, x: Array, reverse: bool) -> Array:
     row = _levels(xp, x, reverse)
-    e, (news, share) = row.exp(x), _news(xp, row, v, x)
+    e, (deviation, share) = row.exp(x), _deviation(xp, row, v, x)
     total = row.running_sum(e)
-    arriving = _unless_absent(xp, _arriving(xp, row, grad, total), x)
-    is_unused = (arriving == 0.0) & xp.isnan(total)
+    unit_gradient = _unless_absent(xp, _unit_gradient(xp, row, grad, total), x)
+    is_unused = (unit_gradient == 0.0) & xp.isnan(total)
     own, taken = (
-        xp.where(is_unused, 0.0, arriving * news * each) for each in (share, row.divided(e, total))
+        xp.where(is_unused, 0.0, unit_gradient * deviation * each)
+        for each in (share, row.divided(e, total))
     )
     return _unless_absent(xp, e * (own - row.sum_after(taken)), x)
 
 
 def _covariance(xp: Math, v: Array, w: Array, x: Array, reverse: bool) -> Array:
     row = _levels(xp, x, reverse)
-    (v_news, share), (w_news, _) = _news(xp, row, v, x), _news(xp, row, w, x)
-    return _mean(xp, share * v_news * w_news, x, reverse)
+    (v_deviation, share), (w_deviation, _) = _deviation(xp, row, v, x), _deviation(xp, row, w, x)
+    return _mean(xp, share * v_deviation * w_deviation, x, reverse)
 
 
-def _linear_step(
+def _linear_op(
     name: str, value: Formula, transpose: Formula, vjp: Formula, jvp: Formula
 ) -> Rowwise:
     """Make a private op of v and x whose `value` is linear in v.
@@ -143,8 +144,8 @@ def _hessian_along(xp: Math, v: Array, grad: Array, **rest: Any) -> Array:
     return _hessian_product(xp, grad, v, **rest)
 
 
-_MEAN = _linear_step("running_mean", _mean, _gradient, _hessian_product, _covariance)
-_GRADIENT = _linear_step("running_gradient", _gradient, _mean, _hessian_along, _hessian_along)
+_MEAN = _linear_op("running_mean", _mean, _gradient, _hessian_product, _covariance)
+_GRADIENT = _linear_op("running_gradient", _gradient, _mean, _hessian_along, _hessian_along)
 
 LOGCUMSUMEXP = Rowwise(
     name="logcumsumexp",

@@ -188,8 +188,8 @@ def _scaled_partials(
             "b": _shares_per_weight(xp, x, b, where),
         }
         if not return_sign:  # a negative sum gives NaN, so its derivatives are NaN too
-            spoiler = xp.where(_weighted_sum(xp, x, b, where).total < 0.0, math.nan, 1.0)
-            partials = {name: partial * spoiler for name, partial in partials.items()}
+            nan_if_negative = xp.where(_weighted_sum(xp, x, b, where).total < 0.0, math.nan, 1.0)
+            partials = {name: partial * nan_if_negative for name, partial in partials.items()}
 
     dropped, products = is_dropped(xp, x, where), {}
     for name in filter(factors.__contains__, partials):

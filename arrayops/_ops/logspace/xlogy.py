@@ -28,8 +28,8 @@ def _ratio(xp: Math, v: Array, x: Array, y: Array) -> Array:
     by a power of two, so that v·x does not become subnormal.
     """
     is_out = xp.isinf(x / y) | (is_below_normal(xp, x / y) & (xp.abs(y) < 1.0) & (x != 0.0))
-    lift = 2.0**50 if xp.working_dtype == "float32" else 2.0**110
-    scale = xp.where(xp.abs(x) < lift, lift, 1.0)
+    boost = 2.0**50 if xp.working_dtype == "float32" else 2.0**110
+    scale = xp.where(xp.abs(x) < boost, boost, 1.0)
     factor = xp.where(is_out, x * scale, x / xp.where(is_out, 1.0, y))
     return v * factor / xp.where(is_out, y * scale, 1.0)
 

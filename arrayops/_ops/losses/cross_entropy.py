@@ -58,17 +58,17 @@ def _classes(
     label_smoothing: Numbers,
     has_labels: bool,
 ) -> _Classes:
-    trust, doubt = label_smoothing
+    kept, smoothed = label_smoothing
     count = kept_count(xp, where)
-    floor, keep = doubt / xp.where(count == 0.0, 1.0, count), where
+    floor, keep = smoothed / xp.where(count == 0.0, 1.0, count), where
     if has_labels:
         floor = xp.where(target == OUT_OF_RANGE, math.nan, floor)
         keep = (target != IGNORED) if where is None else where & (target != IGNORED)
         floor = xp.where(keep, floor, 0.0)
-        share = xp.where(xp.position() == target, trust + floor, floor)
+        share = xp.where(xp.position() == target, kept + floor, floor)
         counts = share != 0.0  # the other classes' weights are ignored, even if NaN
     else:
-        share = trust * target + masked(xp, floor, keep, 0.0)
+        share = kept * target + masked(xp, floor, keep, 0.0)
         # A masked class counts only if the target gives it a positive probability.
         counts = None if keep is None else keep | (share > 0.0)
         share = masked(xp, share, counts, 0.0)
@@ -93,10 +93,10 @@ def _cross_entropy_partials(
     is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)
     partials = {"logits": -less_share_of_sum(xp, p, xp.where(dropped, 0.0, mass))}
     if weight is not None or not operands["has_labels"]:
-        surprise = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
-        trust, _ = operands["label_smoothing"]
-        partials["target"] = _times(xp, weight, trust * surprise)
-        partials["weight"] = weighted(xp, share, surprise)
+        minus_log_p = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
+        kept, _ = operands["label_smoothing"]
+        partials["target"] = _times(xp, weight, kept * minus_log_p)
+        partials["weight"] = weighted(xp, share, minus_log_p)
     if mean is not None:  # the mean's divisor also depends on each label's weight
         is_label = (xp.position() == operands["target"]) & ~xp.isinf(mean)
         partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
@@ -221,7 +221,7 @@ def _binary_partials(
         slope = no * xp.apply(SIGMOID, x=logits) - yes * xp.apply(SIGMOID, x=-logits)
         return partials | {"logits": slope}
 
-    def pull(share: Array, t: Array) -> Array:
+    def weighted_sigmoid(share: Array, t: Array) -> Array:
         # For a large t, the sigmoid's slope is so small a subnormal that rounding may double it,
         # and a large weight would magnify that error. Replacing t with inf makes the slope 0.
         near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, t + tail_shift(xp, t))
@@ -233,7 +233,7 @@ def _binary_partials(
         partials["pos_weight"] = weighted(xp, target, if_yes)
     partials = {name: _times(xp, weight, partial) for name, partial in partials.items()}
     return partials | {
-        "logits": pull(no, logits) - pull(yes, -logits),
+        "logits": weighted_sigmoid(no, logits) - weighted_sigmoid(yes, -logits),
         "weight": weighted(xp, no, if_no) + weighted(xp, yes, if_yes),
     }
 

@@ -59,7 +59,7 @@ def _entropy(xp: Math, logits: Array, where: Array | None) -> Array:
 def _entropy_partials(
     xp: Math, logits: Array, where: Array | None
 ) -> dict[str, tuple[Array, Array]]:
-    p, half = (xp.apply(step, x=logits, where=where) for step in (SOFTMAX, _HALF_GAPS))
+    p, half = (xp.apply(op, x=logits, where=where) for op in (SOFTMAX, _HALF_GAPS))
     return {"logits": (-2.0 * p * centred(xp, p, half), is_dropped(xp, logits, where))}
 
 

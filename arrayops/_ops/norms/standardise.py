@@ -81,33 +81,33 @@ def _standardised(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
     return row.entries * (1.0 / divisor) if size == "deviation" else row.entries / divisor
 
 
-def _lift_root(xp: Math, scale: Array) -> Array:
+def _boost_root(xp: Math, scale: Array) -> Array:
     """The square root of a factor that keeps a tiny row's size from being subnormal, or 1."""
     return xp.where(scale > _power(xp, 64), _power(xp, 32), 1.0)
 
 
-def _lifted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
-    """The size of the unscaled row, times the square of `_lift_root`."""
+def _boosted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
+    """The size of the unscaled row, times the square of `_boost_root`."""
     row = scaled_row(xp, x, size, eps)
-    root = _lift_root(xp, row.scale)
-    lift = root * root
-    lifted = row.size * (lift / row.scale)
+    root = _boost_root(xp, row.scale)
+    boost = root * root
+    boosted = row.size * (boost / row.scale)
     # A constant row's size is √eps. It is computed directly, since eps·scale² can underflow.
-    return lifted if eps is None else xp.where(row.square == 0.0, xp.sqrt(eps) * lift, lifted)
+    return boosted if eps is None else xp.where(row.square == 0.0, xp.sqrt(eps) * boost, boosted)
 
 
-def _lifted_size_partials(xp: Math, x: Array, size: Size, eps: Array | None) -> dict[str, Array]:
-    root = _lift_root(xp, _scale(xp, x, eps))
+def _boosted_size_partials(xp: Math, x: Array, size: Size, eps: Array | None) -> dict[str, Array]:
+    root = _boost_root(xp, _scale(xp, x, eps))
     slope = xp.apply(STANDARDISED, x=x, size=size, eps=eps) * (root * root)
     return {"x": slope if size == "length" else slope / xp.row_size()}
 
 
 def large_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> LargePartial:
     """The Jacobian of `STANDARDISED` times v. It is symmetric, so this is both vjp and jvp."""
-    u, lifted = (xp.apply(step, x=x, size=size, eps=eps) for step in (STANDARDISED, _LIFTED_SIZE))
+    u, boosted = (xp.apply(op, x=x, size=size, eps=eps) for op in (STANDARDISED, _BOOSTED_SIZE))
     along = u * _mean(xp, u * v, size)
     across = v - along if size != "deviation" else v - _mean(xp, v, size) - along
-    return LargePartial(across * over_length(xp, 1.0, lifted), _lift_root(xp, _scale(xp, x, eps)))
+    return LargePartial(across * over_length(xp, 1.0, boosted), _boost_root(xp, _scale(xp, x, eps)))
 
 
 def standardised_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | None) -> Array:
@@ -115,13 +115,13 @@ def standardised_product(xp: Math, v: Array, x: Array, size: Size, eps: Array | 
     return rest * (root * root)
 
 
-_STEP: dict[str, Any] = {"options": {"eps": finite}}
-_LIFTED_SIZE = Rowwise(
-    name="lifted_size",
+_EPS: dict[str, Any] = {"options": {"eps": finite}}
+_BOOSTED_SIZE = Rowwise(
+    name="boosted_size",
     reduces=True,
-    value=_lifted_size,
-    rule=Partials(_lifted_size_partials),
-    **_STEP,
+    value=_boosted_size,
+    rule=Partials(_boosted_size_partials),
+    **_EPS,
 )
 STANDARDISED: Rowwise = Rowwise(
     name="standardised",
@@ -130,5 +130,5 @@ STANDARDISED: Rowwise = Rowwise(
         vjp=lambda xp, grad, **operands: {"x": standardised_product(xp, grad, **operands)},
         jvp=lambda xp, tangents, **operands: standardised_product(xp, tangents["x"], **operands),
     ),
-    **_STEP,
+    **_EPS,
 )

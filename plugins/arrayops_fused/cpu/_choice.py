@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from arrayops.plugin import ITEM_SIZE, Graph
 from arrayops_fused._loops import Loop, is_better_along, loops_of, once, take_lanes
-from arrayops_fused._lowering import has_scans
 from arrayops_fused._nests import MOST_ACROSS, LoopNest
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cpu._compile import HAS_WIDE_REGISTERS
@@ -37,7 +36,7 @@ def choose_loops(nest: LoopNest, dtypes: Sequence[str]) -> Loops:
     # Pairs keep the lanes that their points were laid out for.
     may_go_along = row.size > _SHORT_ROW and (lanes is None or not nest.is_pairwise)
     others = outer if lanes is None else [lanes, *outer]
-    if has_scans(nest.graph) or (may_go_along and is_better_along(row, others, dtypes)):
+    if nest.graph.has_scans or (may_go_along and is_better_along(row, others, dtypes)):
         lanes, outer = row, others
     elif lanes is None:
         lanes = take_lanes(outer, len(dtypes))
@@ -47,16 +46,17 @@ def choose_loops(nest: LoopNest, dtypes: Sequence[str]) -> Loops:
 def choose_kernel(nest: LoopNest, dtypes: tuple[str, ...], loops: Loops) -> Kernel:
     row, lanes, stack, _ = loops
     is_along, has_long_rows = lanes is row, row.size > _SHORT_ROW
-    is_segmented = row.size > _LONGEST_WHOLE_ROW and not has_scans(nest.graph)
+    is_segmented = row.size > _LONGEST_WHOLE_ROW and not nest.graph.has_scans
     # Along a few very long rows, scratch memory would be as large as the input.
     is_vast = row.size > _VAST_ROW and math.prod(nest.shape) < _FEW_ROWS * row.size
     folds_lanes = nest.fold is not None and nest.fold == nest.lane
     may_share = nest.is_pairwise and has_long_rows and not folds_lanes
+    spacings = tuple(map(_spacing, lanes.strides, dtypes))
     return _kernel(
         nest.graph,
         nest.outputs,
         dtypes,
-        tuple([_spacing(lanes.size, *each) for each in zip(lanes.strides, dtypes, strict=True)]),
+        spacings if lanes.size > 1 else ("contiguous",) * len(dtypes),
         is_along,
         has_long_rows,
         is_segmented,
@@ -111,14 +111,14 @@ def _kernel(
     )
 
 
-def _spacing(size: int, stride: int, dtype: str) -> Spacing:
-    if size <= 1 or stride == ITEM_SIZE[dtype]:
+def _spacing(stride: int, dtype: str) -> Spacing:
+    if stride == ITEM_SIZE[dtype]:
         return "contiguous"
     return "scattered" if stride else "uniform"
 
 
 def cut(kernel: Kernel, loops: Loops, fold_pieces: int) -> Sizes:
-    """`fold_pieces` is how many partial sums the plan expects of a folded output."""
+    """Cut the loops into tasks. A folded output must get `fold_pieces` partial sums."""
     row, lanes, stack, outer = loops
     width, entries = kernel.vector_bytes // ITEM_SIZE[kernel.dtype], max(row.size, 1)
     if kernel.folds_lanes:
@@ -141,18 +141,8 @@ def cut(kernel: Kernel, loops: Loops, fold_pieces: int) -> Sizes:
         segment = _SHORTEST_SEGMENT * math.ceil(entries / (_SHORTEST_SEGMENT * _MOST_SEGMENTS))
     segments = math.ceil(entries / segment)
     slot_vectors = math.ceil(segment / width) if kernel.is_along else segment
+    tasks = segments * pieces * blocks * math.prod([loop.size for loop in outer])
+    cuts = row.size, segment, segments, lanes.size, piece, pieces, stack.size, block, blocks
     return Sizes(
-        tasks=segments * pieces * blocks * math.prod(extent.size for extent in outer),
-        row=row.size,
-        segment=segment,
-        segments=segments,
-        lanes=lanes.size,
-        piece=piece,
-        pieces=pieces,
-        stack=stack.size,
-        block=block,
-        blocks=blocks,
-        outer_loops=len(outer),
-        slot_bytes=kernel.vector_bytes * slot_vectors,
-        rows_ahead=row.size <= _VAST_ROW,
+        tasks, *cuts, len(outer), kernel.vector_bytes * slot_vectors, row.size <= _VAST_ROW
     )

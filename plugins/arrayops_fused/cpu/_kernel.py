@@ -10,7 +10,7 @@ from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._vectors import Spacing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """Everything that a kernel's code depends on."""
 
@@ -36,10 +36,6 @@ class Kernel:
     shares_packed: bool
     """Whether those are the same throughout a block, and so are copied once for it."""
 
-    def __hash__(self) -> int:
-        # Hashing every node and pass would take longer than a small call.
-        return hash((len(self.nodes), self.outputs, self.dtypes, self.spacings, self.is_along))
-
     def array_of(self, output: int) -> int:
         return len(self.dtypes) - len(self.outputs) + output
 
@@ -62,7 +58,7 @@ class Kernel:
 
     @cached_property
     def slot_count(self) -> int:
-        """The last ones hold a sum and its error for each folded output."""
+        """How many scratch rows it needs. The last hold each folded output's sum and its error."""
         return len(set(self.slots.values())) + 2 * len(self.folded)
 
 
@@ -71,9 +67,9 @@ class LaunchState(NamedTuple):
 
     threads: Any
     totals: Any
-    """Where a segmented kernel has a vector for each row in hand, reduction and segment."""
+    """The address at which a segmented kernel leaves each segment's sums and maxima."""
     stage: Any
-    """The pass that it is to run."""
+    """The pass that a segmented kernel is to run."""
     claimed: Any
     """How many tasks the threads have taken."""
 

@@ -45,13 +45,16 @@ class CpuEngine(FusedEngine):
         if kernel.is_segmented and kernel.reductions:
             stages = len(kernel.passes)
             total_bytes = sizes.tasks * sizes.block * len(kernel.reductions) * kernel.vector_bytes
-        return _Launch(compiled(kernel), words, most_threads, scratch_bytes, total_bytes, stages)
+        function = compiled(kernel)
+        head = function.address, words.buffer_info()[0]
+        return _Launch(head, (function, words), most_threads, scratch_bytes, total_bytes, stages)
 
 
 class _Launch(NamedTuple):
-    function: Any
-    layout: "array[int]"
-    """The sizes and strides, as `Sizes` describes them."""
+    head: tuple[int, int]
+    """The addresses of the kernel, and of its sizes and strides as `Sizes` describes them."""
+    owners: Any
+    """The objects that keep those addresses valid."""
     most_threads: int
     scratch_bytes: int
     """For each thread. The number of threads is known only when the kernel runs."""
@@ -60,8 +63,8 @@ class _Launch(NamedTuple):
     stages: int
     workspace_bytes: int = 0
 
-    def run(self, addresses: list[int], numbers: Sequence[float], library: Threads) -> None:
-        function, layout, threads, scratch_bytes, total_bytes, stages, _ = self
+    def run(self, addresses: Sequence[int], numbers: Sequence[float], library: Threads) -> None:
+        head, _, threads, scratch_bytes, total_bytes, stages, _ = self
         openmp, totals = None, 0
         if threads > 1:
             threads = min(threads, library.thread_count() or default_thread_count())
@@ -69,14 +72,14 @@ class _Launch(NamedTuple):
         if scratch_bytes or total_bytes:
             memory = np.empty(_ALIGNMENT + total_bytes + threads * scratch_bytes, np.uint8)
             totals = (address(memory) + _ALIGNMENT - 1) & -_ALIGNMENT
-        words = array("Q", [*addresses, threads, totals, 0, 0])  # the last four are a `LaunchState`
         floats = array("d", numbers)
-        places = layout.buffer_info()[0], words.buffer_info()[0], floats.buffer_info()[0]
-        call = function.address, *places, totals + total_bytes, scratch_bytes
-        run_together(threads, openmp, *call)
+        # These are the words that `_team` lists. The last four are a `LaunchState`.
+        given = floats.buffer_info()[0], totals + total_bytes, scratch_bytes
+        call = array("Q", [*head, *given, *addresses, threads, totals, 0, 0])
+        run_together(threads, openmp, call.buffer_info()[0])
         for stage in range(1, stages):
-            words[-2], words[-1] = stage, 0
-            run_together(threads, openmp, *call)
+            call[-2], call[-1] = stage, 0
+            run_together(threads, openmp, call.buffer_info()[0])
 
 
 ENGINE = CpuEngine()

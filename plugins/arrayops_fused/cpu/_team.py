@@ -16,10 +16,11 @@ from numba.extending import intrinsic, register_jitable
 
 from arrayops_fused.cpu._vectors import I64
 
-# These are byte offsets into the board, which holds nine 64-bit words and then a C `fenv_t`.
-_SEATS, _FINISHED, _KERNEL, _LAYOUT = 0, 8, 16, 24
-_ADDRESSES, _NUMBERS, _SCRATCH, _SCRATCH_BYTES = 32, 40, 48, 56
-DEPARTED, _FLOAT_MODE, BOARD_BYTES = 64, 72, 128
+# Byte offsets into a call, which is a list of 64-bit words. The arrays' addresses come last.
+_KERNEL, _LAYOUT, _NUMBERS, _SCRATCH, _SCRATCH_BYTES, _ADDRESSES = range(0, 48, 8)
+# Byte offsets into the board, which holds four words and then a C `fenv_t`.
+_SEATS, _FINISHED, _CALL, DEPARTED, _FLOAT_MODE = range(0, 40, 8)
+BOARD_BYTES = 128
 
 # Waking a thread can take as long as a whole call, so an idle helper spins for this many yields.
 _PATIENCE = 1000
@@ -32,20 +33,11 @@ _get_float_mode = numba.types.ExternalFunction("fegetenv", numba.int32(numba.int
 _set_float_mode = numba.types.ExternalFunction("fesetenv", numba.int32(numba.int64))
 
 
-def lead(
-    board: int,
-    seats: int,
-    kernel: int,
-    layout: int,
-    addresses: int,
-    numbers: int,
-    scratch: int,
-    scratch_bytes: int,
-) -> None:
+def lead(board: int, seats: int, call: int) -> None:
     """Run a kernel and wait for its helpers, so that none is still writing after an interrupt."""
     if seats:
-        _post(board, seats, kernel, layout, addresses, numbers, scratch, scratch_bytes)
-    _call(kernel, layout, addresses, numbers, scratch)
+        _post(board, seats, call)
+    _run(call, 0)
     if seats:
         taken = seats - max(_swap(board + _SEATS, 0), 0)
         while _read(board + _FINISHED) < taken:
@@ -66,21 +58,10 @@ def help_while_needed(board: int) -> None:
     _add(board + DEPARTED, 1)
 
 
-def lead_openmp(
-    parallel: int,
-    team_size: int,
-    member: int,
-    seats: int,
-    kernel: int,
-    layout: int,
-    addresses: int,
-    numbers: int,
-    scratch: int,
-    scratch_bytes: int,
-) -> None:
+def lead_openmp(parallel: int, team_size: int, member: int, seats: int, call: int) -> None:
     """Run a kernel through `GOMP_parallel`. The caller is a member, and takes a seat too."""
     board = _blank_board()
-    _post(board, seats, kernel, layout, addresses, numbers, scratch, scratch_bytes)
+    _post(board, seats, call)
     _call(parallel, member, board, team_size, 0)
 
 
@@ -94,22 +75,8 @@ def join_openmp(board: int) -> None:
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def _post(
-    board: int,
-    seats: int,
-    kernel: int,
-    layout: int,
-    addresses: int,
-    numbers: int,
-    scratch: int,
-    scratch_bytes: int,
-) -> None:
-    _swap(board + _KERNEL, kernel)
-    _swap(board + _LAYOUT, layout)
-    _swap(board + _ADDRESSES, addresses)
-    _swap(board + _NUMBERS, numbers)
-    _swap(board + _SCRATCH, scratch)
-    _swap(board + _SCRATCH_BYTES, scratch_bytes)
+def _post(board: int, seats: int, call: int) -> None:
+    _swap(board + _CALL, call)
     _get_float_mode(board + _FLOAT_MODE)
     _swap(board + _FINISHED, 0)
     _swap(board + _SEATS, seats)
@@ -118,13 +85,14 @@ def _post(
 @register_jitable  # type: ignore[untyped-decorator]
 def _serve(board: int, seat: int) -> None:
     _set_float_mode(board + _FLOAT_MODE)
-    _call(
-        _read(board + _KERNEL),
-        _read(board + _LAYOUT),
-        _read(board + _ADDRESSES),
-        _read(board + _NUMBERS),
-        _read(board + _SCRATCH) + seat * _read(board + _SCRATCH_BYTES),
-    )
+    _run(_read(board + _CALL), seat)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _run(call: int, seat: int) -> None:
+    scratch = _read(call + _SCRATCH) + seat * _read(call + _SCRATCH_BYTES)
+    layout, numbers = _read(call + _LAYOUT), _read(call + _NUMBERS)
+    _call(_read(call + _KERNEL), layout, call + _ADDRESSES, numbers, scratch)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -55,23 +55,26 @@ def _openmp_functions() -> tuple[Any, Any]:
         return without_gil(_team.lead_openmp), c_function(_team.join_openmp)
 
 
-def run_together(thread_count: int, openmp: OpenMP | None, *call: int) -> None:
+def run_together(thread_count: int, openmp: OpenMP | None, call: int) -> None:
     """Run a kernel on this thread and up to `thread_count - 1` others.
 
-    `call` holds the arguments of `_team.lead` from `kernel` on. If the array library has an OpenMP
+    `call` is the address of the words that `_team` lists. If the array library has an OpenMP
     team, that team does the work, because its idle threads spin on the cores that ours would need.
     If another caller is using our helpers, the cores are busy, so this call runs on one thread.
     """
-    if thread_count > 1 and openmp:
+    if thread_count == 1:
+        _lead(0, 0, call)
+        return
+    if openmp:
         lead, member = _openmp_functions()
-        lead(*openmp, member.address, thread_count, *call)
+        lead(*openmp, member.address, thread_count, call)
         return
     helpers = _helpers
-    if thread_count == 1 or not helpers.in_use.acquire(blocking=False):
-        _lead(0, 0, *call)
+    if not helpers.in_use.acquire(blocking=False):
+        _lead(0, 0, call)
         return
     try:
         helpers.wake(thread_count - 1)
-        _lead(helpers.board, thread_count - 1, *call)
+        _lead(helpers.board, thread_count - 1, call)
     finally:
         helpers.in_use.release()

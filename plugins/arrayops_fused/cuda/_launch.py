@@ -9,7 +9,6 @@ from arrayops import Decline
 from arrayops.plugin import ITEM_SIZE
 from arrayops_fused._engine import FusedEngine, Launch
 from arrayops_fused._loops import Loop, is_better_along, loops_of, take_lanes
-from arrayops_fused._lowering import has_scans
 from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._schedule import schedule
 from arrayops_fused.cuda._failures import CudaError, decline_for
@@ -65,7 +64,7 @@ class CudaEngine(FusedEngine):
 
 
 def _prepare(device: Device, nest: LoopNest) -> Launch | Decline:
-    if has_scans(nest.graph):
+    if nest.graph.has_scans:
         return Decline("it has no kernel for a scan")
     dtypes = tuple(layout.dtype for layout in nest.layouts)
     row, lanes, loops = loops_of(nest)
@@ -177,7 +176,7 @@ class _Launch(NamedTuple):
     workspace_bytes: int
 
     def run(
-        self, addresses: list[int], numbers: Sequence[float], stream: int | None
+        self, addresses: Sequence[int], numbers: Sequence[float], stream: int | None
     ) -> Decline | None:
         if stream is None:
             return Decline("the adapter gives no CUDA stream")

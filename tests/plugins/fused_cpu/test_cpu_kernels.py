@@ -85,7 +85,8 @@ def test_helpers_really_run_beside_the_caller():
         meeting.wait()
         arrivals.append(scratch)
 
-    _threads.run_together(2, None, ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 0, 1000, 64)
+    call = np.array([ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 1000, 64], np.uint64)
+    _threads.run_together(2, None, call.ctypes.data)
     assert sorted(arrivals) == [1000, 1064]
 
 

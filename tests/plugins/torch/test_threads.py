@@ -36,8 +36,8 @@ def test_two_of_torchs_threads_meet_in_a_kernel_and_we_start_none(python):
             seats.append(scratch)
 
         ao.sigmoid(x)
-        address = ctypes.cast(kernel, ctypes.c_void_p).value
-        _threads.run_together(2, ADAPTER.memory.openmp(), address, 0, 0, 0, 1000, 64)
+        call = torch.tensor([ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 1000, 64])
+        _threads.run_together(2, ADAPTER.memory.openmp(), call.data_ptr())
         print(sorted(seats), os.listdir("/proc/self/task") == before)
     """
     assert python(source) == "[1000, 1064] True"
