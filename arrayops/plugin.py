@@ -4,7 +4,6 @@ The names in `__all__` are stable. The others are provisional, and may change in
 are for writing an engine, or an adapter's optional parts.
 """
 
-# ruff: noqa: F401
 from arrayops._backends.adapter import Adapter, Buffer, Differentiable
 from arrayops._backends.capabilities import Capabilities, KnownFailure
 from arrayops._backends.compiler import Compiler
@@ -18,8 +17,8 @@ from arrayops._base.typing import Array, Shape
 from arrayops._formula import MAX, SUM, Graph, Math, Node, Reducer, Tracer, Value, polynomial
 from arrayops._formula.coefficients import EXP, LOG
 from arrayops._formula.primitives import Kind
-from arrayops._program import ArraySpec, Engine, Job, Layout, OpenMP, Plan, Program, tile_shape
-from arrayops._program.plan import Threads
+from arrayops._program import ArraySpec, Job, Program, tile_shape
+from arrayops._program.plan import Engine, Layout, OpenMP, Plan, Threads
 from arrayops._runtime.blocks import evaluate_portably
 
 __all__ = ["Adapter", "Buffer", "Capabilities", "Differentiable", "KnownFailure", "Request"]

@@ -165,9 +165,16 @@ def portable(_):
 
 def overhead(_):
     x = peers.draw(Layout((8, 8)), "float64")
-    calls = (partial(each.softmax, x, axis=-1) for each in (ao, scipy.special))
-    versus("8×8 `softmax` over SciPy", 1, *calls)
+    small, both = peers.draw(Layout((4, 4)), "float64"), (ao.softmax, scipy.special.softmax)
+    ours, theirs = (partial(each, x, axis=-1) for each in both)
+    judge("A repeated 8×8 `softmax`, over SciPy", startup.in_turns(theirs, ours), 1)
     judge("Its dispatch", 1e6 * startup.dispatch_seconds(x), 2, " µs", is_most=True)
+    cost = startup.in_turns(*map(startup.on_new_shapes, both))
+    judge("`softmax` on a new shape, in times SciPy's time", cost, 4, is_most=True)
+    cost = startup.in_turns(lambda: ao.vjp(ao.softmax, small)[1](small), lambda: ao.softmax(small))
+    judge("A 4×4 `vjp` and its pullback, in forward calls", cost, 4, is_most=True)
+    host = 1e6 * startup.cuda_host_seconds()
+    judge("A repeated CUDA call on the host, with no launch", host, 20, " µs", is_most=True)
     judge("Our import over NumPy's, in time", startup.import_ratio(), 0.6, is_most=True)
     cold, cached = startup.first_call_seconds()
     judge("First fused call, cold", cold, 3, " s", is_most=True)

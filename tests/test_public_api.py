@@ -5,6 +5,7 @@ import doctest
 import inspect
 import pkgutil
 import pydoc
+import re
 import typing
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import arrayops as ao
 from arrayops import conformance, plugin
 from arrayops._backends import hooks as _hooks
 from arrayops._definition import OP_OF_FUNCTION
+
+FUNCTIONS = [*filter(inspect.isfunction, vars(ao).values()), conformance.assert_conforms]
 
 
 def is_public(name):
@@ -62,6 +65,13 @@ def test_help_shows_the_signature_and_an_example(op):
     assert all(f"{name}: " in text for name in op.__code__.co_varnames)
     assert ">>> " in text
     assert typing.get_type_hints(op).keys() == {*op.__code__.co_varnames, "return"}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_docstring_describes_each_parameter(function):
+    section = inspect.getdoc(function).partition("Parameters\n----------\n")[2].partition("\n\n")[0]
+    described = re.findall(r"\w+", " ".join(re.findall(r"^(\S[^:\n]*)", section, re.MULTILINE)))
+    assert described == [*inspect.signature(function).parameters]
 
 
 @pytest.mark.parametrize("function", [*OP_OF_FUNCTION, ao.vjp, ao.jvp, ao.explain])

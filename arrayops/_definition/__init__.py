@@ -6,19 +6,3 @@ from arrayops._definition.matmul import Matmul
 from arrayops._definition.op import OP_OF_FUNCTION, OPS, Bounds, Op, Specs, public
 from arrayops._definition.pairwise import Pairwise
 from arrayops._definition.rowwise import Rowwise
-
-__all__ = [
-    "OPS",
-    "OP_OF_FUNCTION",
-    "Bounds",
-    "ClassLoss",
-    "Loss",
-    "Matmul",
-    "Op",
-    "Pairwise",
-    "Rowwise",
-    "Specs",
-    "backward",
-    "elementwise",
-    "public",
-]

@@ -5,27 +5,3 @@ from arrayops._formula.primitives import Formula, Math, Numbers, added, polynomi
 from arrayops._formula.reducers import MAX, SUM, Reducer
 from arrayops._formula.rules import LargePartial, Partials, Products, Rule
 from arrayops._formula.scaled import Scaled, tail_factor, tail_shift
-
-__all__ = [
-    "MAX",
-    "SUM",
-    "Formula",
-    "Graph",
-    "LargePartial",
-    "Math",
-    "Node",
-    "Numbers",
-    "Operand",
-    "Partials",
-    "Products",
-    "Reducer",
-    "Rule",
-    "Scaled",
-    "Tracer",
-    "Value",
-    "added",
-    "polynomial",
-    "tail_factor",
-    "tail_shift",
-    "trace",
-]

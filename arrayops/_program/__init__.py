@@ -4,17 +4,3 @@ from arrayops._program.job import ArraySpec, Job
 from arrayops._program.plan import Engine, Layout, OpenMP, Plan, Threads
 from arrayops._program.program import Program, Step, View
 from arrayops._program.tiles import tile_shape
-
-__all__ = [
-    "ArraySpec",
-    "Engine",
-    "Job",
-    "Layout",
-    "OpenMP",
-    "Plan",
-    "Program",
-    "Step",
-    "Threads",
-    "View",
-    "tile_shape",
-]

@@ -60,7 +60,7 @@ class TorchAdapter(Adapter):
     def is_recording(self, arrays: Sequence[Tensor]) -> bool:
         return (
             _internals.is_transformed()
-            or (torch.is_grad_enabled() and any(x.requires_grad for x in arrays))
+            or (torch.is_grad_enabled() and any([x.requires_grad for x in arrays]))
             or any(map(_internals.is_wrapped, arrays))
             or _internals.has_tangent(arrays)
         )

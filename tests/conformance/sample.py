@@ -10,6 +10,10 @@ named with `--thorough` gets every pair of the other three to itself.
 import hashlib
 from itertools import combinations
 
+# JAX compiles each case, and Dask builds a graph for each. This kind has the fewest cases, and
+# still checks derivatives.
+QUICK_KIND = "edges"
+
 
 def pairs_in(check, thorough):
     """What a check covers. It is a tuple (backend, op, dtype, kind)."""
@@ -24,10 +28,13 @@ def sample(checks, thorough=()):
     """Choose checks greedily: first those that cover the most new pairs.
 
     The thorough backends go first. Being the quick ones, they should cover whatever they can.
+    For the others, a tie goes to the quick kind of check.
     """
     chosen, covered = set(), set()
     shuffled = sorted(checks, key=lambda check: hashlib.sha256(repr(check).encode()).digest())
     for is_thorough in (True, False):
+        if not is_thorough:
+            shuffled.sort(key=lambda check: check[3] != QUICK_KIND)
         group = {c: pairs_in(c, thorough) for c in shuffled if (c[0] in thorough) == is_thorough}
         for gain in range(max(map(len, group.values()), default=0), 0, -1):
             for check, pairs in group.items():

@@ -1,6 +1,7 @@
 """What the page on architecture says of the code."""
 
 import configparser
+import graphlib
 import re
 import shutil
 import tomllib
@@ -10,9 +11,39 @@ from pathlib import Path
 import pytest
 
 import arrayops as ao
+from arrayops._formula.primitives import FUNCTIONS
 
 PACKAGE = Path(ao.__file__).parent
-PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "architecture.md"
+
+
+def test_no_module_imports_itself_through_others():
+    """import-linter compares siblings. This also finds a cycle through a package's own module."""
+    grimp = pytest.importorskip("grimp")
+    names = ["arrayops", *(each.name for each in ROOT.glob("plugins/arrayops_*"))]
+    imports = grimp.build_graph(*names, cache_dir=None)
+    graph = {name: imports.find_modules_directly_imported_by(name) for name in imports.modules}
+    assert len([*graphlib.TopologicalSorter(graph).static_order()]) > 100  # a cycle raises
+
+
+def test_the_page_lists_the_primitives():
+    section = PAGE.read_text("utf-8").partition("## Formulas")[2].partition("\n## ")[0]
+    assert {*FUNCTIONS} <= {*re.findall(r"`(?:xp\.)?(\w+)", section)}
+
+
+def test_the_page_names_every_layer_and_no_file_that_does_not_exist():
+    text = PAGE.read_text("utf-8")
+    files = [
+        str(each)
+        for folder in ("arrayops", "plugins", "tests")
+        for each in (ROOT / folder).rglob("*")
+    ]
+    named = set(re.findall(r"`([\w/]+\.py|[\w/]+/)`", text))
+    assert [
+        name for name in named if not any(f.endswith("/" + name.rstrip("/")) for f in files)
+    ] == []
+    assert {f"{each.parent.name}/" for each in PACKAGE.glob("*/__init__.py")} <= named
 
 
 def test_the_pages_new_op_conforms(python, tmp_path):
@@ -39,11 +70,10 @@ def test_the_pages_new_op_conforms(python, tmp_path):
 
 
 def test_the_oldest_environment_pins_each_lower_bound():
-    root = PAGE.parents[1]
-    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"] | {"torch": []}
     bounds = chain(project["dependencies"], *extras.values())
     tox = configparser.ConfigParser(interpolation=None)
-    tox.read(root / "tox.ini", "utf-8")
+    tox.read(ROOT / "tox.ini", "utf-8")
     pins = [each.removesuffix(".0.*") for each in tox["testenv:oldest"]["deps"].split()]
     assert {each.replace(">=", "==") for each in bounds} == {*pins} - {"{[shared]torch}"}

@@ -161,3 +161,58 @@ def test_what_is_kept_of_earlier_calls_is_bounded():
         peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+SIZED_CALLS = {
+    "elementwise": lambda x, y: ao.softplus(x, beta=2.0),
+    "broadcast": lambda x, y: ao.logaddexp(x, y[:1]),
+    "rows": lambda x, y: ao.softmax(x),
+    "columns": lambda x, y: ao.logsumexp(x, 0),
+    "transposed": lambda x, y: ao.log_softmax(x.T),
+    "strided": lambda x, y: ao.softmax(x[:, ::2]),
+    "a mask": lambda x, y: ao.softmax(x, where=y > 0),
+    "all axes": lambda x, y: ao.vector_norm(x),
+    "a scan": lambda x, y: ao.logcumsumexp(x, 0),
+    "pairs": lambda x, y: ao.cdist(x, y),
+}
+
+
+@pytest.mark.parametrize("name", SIZED_CALLS)
+def test_a_call_after_one_of_other_sizes_gives_what_it_would_first(
+    name, library, rng, forget_calls
+):
+    shapes = [
+        (3, 5),
+        (5, 3),
+        (4, 4),
+        (40, 7),
+        (7, 40),
+        (1, 9),
+        (9, 1),
+        (0, 3),
+        (3, 0),
+        (2, 0),
+        (6, 6),
+    ]
+    inputs = [[*map(library.array, rng.standard_normal((2, *shape)))] for shape in shapes]
+    later = [SIZED_CALLS[name](*each) for each in inputs]
+    for each, got in zip(inputs, later, strict=True):
+        forget_calls()
+        wanted = SIZED_CALLS[name](*each)
+        assert everything_about(library, got) == everything_about(library, wanted)
+
+
+def test_sizes_that_fitted_before_are_checked_again():
+    ao.logaddexp(np.ones((2, 3)), np.ones((2, 3)))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        ao.logaddexp(np.ones((4, 5)), np.ones((5, 4)))
+
+
+def test_labels_of_any_layout_reach_a_repeat_whether_or_not_one_is_ignored(library, rng):
+    logits = library.array(rng.standard_normal((3, 4, 5)))
+    for last in (1, -1, 2):
+        labels = library.xp.broadcast_to(library.xp.asarray([[0], [3], [last]]), (3, 4))
+        got = ao.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
+        wanted = -library.read(ao.log_softmax(logits))[range(3), :, [0, 3, last]]
+        wanted[2] *= last >= 0
+        np.testing.assert_allclose(library.read(got), wanted, 1e-6)
