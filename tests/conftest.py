@@ -56,8 +56,8 @@ def run_formula():
         job = Job(formula, (*arrays,), shape, axes, dtype, (ArraySpec(shape, dtype),) * count)
         request = Request("tanh", "value", adapter.name, adapter.device(first), (dtype,))
         evaluate = OnBlocks(ao.explain(ao.tanh, first).backend, request)
-        if adapter.execution.is_lazy:
-            return adapter.execution.run(evaluate, job, [*arrays.values()], {})
+        if adapter.execution_part.is_lazy:
+            return adapter.execution_part.run(evaluate, job, [*arrays.values()], {})
         return evaluate(adapter, job, [*arrays.values()], {})
 
     return run

@@ -132,15 +132,15 @@ class Adapter:
     # Optional parts. They are provisional, and may change in any release.
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory_part(self) -> Memory:
         return Memory(self)
 
     @cached_property
-    def execution(self) -> Execution:
+    def execution_part(self) -> Execution:
         return Execution(self)
 
     @cached_property
-    def compiler(self) -> Compiler:
+    def compiler_part(self) -> Compiler:
         return Compiler(self)
 
 

@@ -41,7 +41,7 @@ class Execution:
             if adapter.is_traced(arrays) and self._would_store_pairs(job, arrays):
                 # Sizes may be symbols here, so the job goes into the graph without them.
                 function = partial(_run_unsized, evaluate, job.without_sizes(), numbers)
-                results: Sequence[Array] = adapter.compiler.outside_graph(
+                results: Sequence[Array] = adapter.compiler_part.outside_graph(
                     function, arrays, job.results
                 )
                 return results
@@ -71,7 +71,7 @@ class Execution:
     def pair_limit(self, job: Job, arrays: Sequence[Array]) -> int:
         """The most elements that a tile of a pairwise job may have."""
         largest = max(math.prod(each.shape) for each in (*arrays, *job.results))
-        mapped_size: int = self.adapter.compiler.mapped_size()
+        mapped_size: int = self.adapter.compiler_part.mapped_size()
         return max(_TILE_SIZE // mapped_size, largest // _TILE_FRACTION)
 
     def in_tiles(
@@ -139,7 +139,7 @@ class Execution:
                 return evaluate(adapter, job, arrays, numbers)
 
         def run(job: Job, arrays: Sequence[Array]) -> Any:
-            return adapter.compiler.checkpoint(partial(evaluate_tile, job), arrays)
+            return adapter.compiler_part.checkpoint(partial(evaluate_tile, job), arrays)
 
         limit = self.pair_limit(job, arrays)
         tile = tile_shape(job.shape, job.free_axes, limit)
@@ -163,5 +163,5 @@ class Execution:
 def _run_unsized(
     evaluate: Evaluate, job: Job, numbers: Mapping[str, Any], adapter: Any, *arrays: Array
 ) -> Sequence[Array]:
-    execution: Execution = adapter.execution
+    execution: Execution = adapter.execution_part
     return execution._run_pairs(evaluate, job.with_sizes_of(arrays), arrays, numbers)

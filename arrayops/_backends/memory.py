@@ -23,7 +23,8 @@ class Memory:
 
     def layout(self, x: Array) -> Layout | None:
         """None if a kernel may not use the array's memory."""
-        buffer = self.adapter.buffer(x)
+        with self.adapter.isolated(x):
+            buffer = self.adapter.buffer(x)
         return buffer and Layout(self.adapter.dtype_name(x), tuple(x.shape), tuple(buffer.strides))
 
     def address(self, x: Array) -> int:

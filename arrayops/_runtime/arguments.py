@@ -59,8 +59,8 @@ def convert(op: Op, given: Arguments) -> tuple[Adapter, Arguments, str]:
 
 def convert_direction(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
     """A cotangent or tangent of this shape, in the dtype of `like` or else in the working one."""
-    key = type(value) is type(like) and adapter.memory.key(value)
-    if key and key[0] == shape and key[2:] == (adapter.memory.key(like) or ())[2:]:
+    key = type(value) is type(like) and adapter.memory_part.key(value)
+    if key and key[0] == shape and key[2:] == (adapter.memory_part.key(like) or ())[2:]:
         return value
     dtype = adapter.dtype_name(like)
     if isinstance(value, _LITERALS):

@@ -40,7 +40,7 @@ class OnBlocks:
             results = run if isinstance(run, Decline) else run(adapter, blocks)
             if not isinstance(results, Decline):
                 return results
-        return adapter.execution.run(portable.evaluate, job, blocks, numbers)
+        return adapter.execution_part.run(portable.evaluate, job, blocks, numbers)
 
 
 evaluate_portably = OnBlocks()
@@ -63,7 +63,7 @@ def map_implementation(
     operands = [reshape(adapter, x, view.shape) for x, view in zip(arrays, views, strict=True)]
     # The job's results are in the order of the op's arrays, which `wrt` is in too.
     on_block = partial(_call_on_block, backend, function, bound, wrt)
-    results = adapter.execution.map_rows(on_block, job, operands)
+    results = adapter.execution_part.map_rows(on_block, job, operands)
     if isinstance(results, Decline):
         return results
     return [reshape(adapter, x, v.shape) for x, v in zip(results, program.outputs, strict=True)]

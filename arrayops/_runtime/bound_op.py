@@ -36,6 +36,8 @@ class BoundOp(ABC):
     def vjp(
         self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
     ) -> list[Array | None]:
+        if not any(wanted):
+            return [None] * len(wanted)
         gradients = iter(self.run([*arrays, grad], "vjp", (*compress(self.names, wanted),)))
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
@@ -64,7 +66,7 @@ class BoundOp(ABC):
             operands = [reshape(adapter, values[source], shape) for source, shape in views]
             # Tracing refuses whatever is not a primitive, so what runs here runs in a kernel too.
             job.graph(map(adapter.dtype_name, operands), [True] * len(operands))
-            results = adapter.execution.run(evaluate, job, operands, program.numbers)
+            results = adapter.execution_part.run(evaluate, job, operands, program.numbers)
             values |= {(index, position): result for position, result in enumerate(results)}
         return [reshape(adapter, values[source], shape) for source, shape in program.outputs]
 

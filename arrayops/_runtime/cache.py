@@ -36,7 +36,7 @@ def signature(op: Op, arguments: Arguments) -> Signature | None:
         elif (
             name in op.array_names
             and (adapter := registered_adapter(kind))
-            and (array_key := adapter.memory.key(value))
+            and (array_key := adapter.memory_part.key(value))
         ):
             key.append(array_key)
         else:

@@ -35,8 +35,10 @@ class CheckedCall:
     changes: Sequence[tuple[int, str, Shape]]
     """The position, dtype and shape of each argument that has to be cast or aligned."""
     is_cached: bool
+    is_direct: bool
+    """Whether the op takes the caller's arrays, and gives the caller's result, as they are."""
     plan: PlanRunner | None = None
-    """The value's plan, once it is known to take the arguments and give the result as they are."""
+    """For a direct call, the value's plan, once the backends before it are known to decline."""
     _output_shape: Shape | None = None
 
     @property
@@ -57,12 +59,10 @@ class CheckedCall:
                 return self.adapter.deliver(outputs[0])
         # The entry's own key has fixed the layouts, so the plan needs no key but an empty one.
         outputs = bound.run_first(self.adapter, arrays, (), ())
-        result = self.deliver(outputs[0] if len(outputs) == 1 else tuple(outputs))
-        is_as_given = len(outputs) == 1 and self.delivered_shape is None and not self.changes
         *earlier, last = bound.runners[()].values()
-        if is_as_given and type(last) is PlanRunner:
+        if self.is_direct and len(outputs) == 1 and type(last) is PlanRunner:
             self.plan = last if all([type(each) is Decline for each in earlier]) else None
-        return result
+        return self.deliver(outputs[0] if len(outputs) == 1 else tuple(outputs))
 
     def deliver(self, result: Any) -> Any:
         if type(result) is tuple:
@@ -122,7 +122,9 @@ def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
         return None
     specs = specs_of(adapter, dict(zip(old.names, arrays, strict=True)))
     bound = DispatchedOp(old.op, old.names, old.options, False, old.backends, {})
-    call = CheckedCall(adapter, bound, specs, shapes_of(specs), model.dtype, None, (), True, plan)
+    call = CheckedCall(
+        adapter, bound, specs, shapes_of(specs), model.dtype, None, (), True, True, plan
+    )
     cache.store(key, call)
     return call
 
@@ -131,11 +133,13 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     adapter, arguments, dtype = convert(op, given)
     arrays, options = split(op, arguments)
     changed = [name for name, array in arrays.items() if array is not given[name]]
+    is_as_given = True
     # A later call can repeat a cast. It cannot repeat the making of an array from numbers, or the
     # choice of a default dtype, so such a call is stored under its converted arguments.
     if key is None or not all([_is_float_array(adapter, given[name]) for name in changed]):
-        key, changed = cache.signature(op, arguments), []
-        key = key and (key, dtype)
+        # An adapter of a wrapper type may have returned arrays that another adapter has keys for.
+        key = adapter.memory_part.key(arrays[op.data[0]]) and cache.signature(op, arguments)
+        key, changed, is_as_given = key and (key, dtype), [], False
         if (call := cache.lookup(key)) is not None:
             return call, arguments
 
@@ -151,7 +155,8 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
         for position, (name, spec) in enumerate(specs.items())
         if name in changed or aligned[name] != spec.shape
     ]
-    call = CheckedCall(adapter, bound, specs, aligned, dtype, shape, changes, bool(key))
+    is_direct = is_as_given and not changes and shape is None
+    call = CheckedCall(adapter, bound, specs, aligned, dtype, shape, changes, bool(key), is_direct)
     if key is not None:
         cache.store(key, call)
     return call, arguments

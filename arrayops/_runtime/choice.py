@@ -63,13 +63,15 @@ class DispatchedOp(BoundOp):
     ) -> Sequence[Array]:
         # An adapter of a wrapper type may have handed over the arrays of another library.
         adapter = adapter_for(arrays[0])
-        key = (wrt, *map(adapter.memory.key, arrays))
+        key = (wrt, *map(adapter.memory_part.key, arrays))
         is_traced = None in key and adapter.is_traced(arrays)
         # A graph, or a further derivative, can only be made of what the library itself computes.
         if direction == "jvp" or is_traced or adapter.is_recording(arrays):
             if self.log is not None and direction != "jvp":
                 self.log.append(BackendDecision(direction, PORTABLE, None))
-            evaluate: Any = evaluate_portably if adapter.execution.is_lazy else portable.evaluate
+            evaluate: Any = (
+                evaluate_portably if adapter.execution_part.is_lazy else portable.evaluate
+            )
             program = self.lower(adapter, arrays, direction, wrt)
             return self.interpret(evaluate, program, adapter, arrays)
         is_kept = None not in key and (key in self.runners or len(self.runners) < _MOST_LAYOUTS)
@@ -108,10 +110,10 @@ class DispatchedOp(BoundOp):
         direction: Any = "vjp" if wrt else "value"
         dtypes = tuple(map(adapter.dtype_name, arrays[: len(self.names)]))
         request = _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
-        answer, is_lazy = backend.offer(request), adapter.execution.is_lazy
+        answer, is_lazy = backend.offer(request), adapter.execution_part.is_lazy
         is_for_blocks = is_lazy and isinstance(answer, Decline)
         if is_for_blocks:
-            library = adapter_for(adapter.execution.example_block(arrays[0])).name
+            library = adapter_for(adapter.execution_part.example_block(arrays[0])).name
             answer = backend.offer(request := replace(request, library=library))
         if isinstance(answer, Decline):
             return answer
@@ -121,7 +123,11 @@ class DispatchedOp(BoundOp):
         bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
         if isinstance(answer, Engine) and not is_lazy:
             run = compiled(answer, program, adapter, self.inputs(adapter, arrays), is_kept)
-            if isinstance(run, Decline) or not self.has_labels:
+            if isinstance(
+                run, Decline
+            ):  # this is about these sizes alone, unlike a refused request
+                return lambda adapter, arrays: run
+            if not self.has_labels:
                 return run
             return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
         if isinstance(answer, Engine) or answer is portable.evaluate:

@@ -28,7 +28,7 @@ def with_positions(adapter: Adapter, arrays: Sequence[Array], options: Arguments
     """The arrays, with the labels in int32 and those that name no class marked."""
     logits, labels, *others = arrays
     class_count, ignore_index = logits.shape[options["axis"][0]], options["ignore_index"]
-    if not _can_read(adapter, labels):
+    if not _can_read(adapter, labels) or adapter.memory_part.layout(labels) is None:
         return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
     # Both ways below must give one layout, since a plan is made for it. On one axis, they do.
     xp, flat = adapter.namespace, adapter.namespace.reshape(labels, (-1,))
@@ -61,5 +61,5 @@ def _are_all_classes(adapter: Adapter, labels: Array, count: int) -> bool:
 
 def _can_read(adapter: Adapter, x: Array) -> bool:
     """Reading the values must neither wait for a device nor break a trace."""
-    is_on_host = "cpu" in adapter.device(x).lower() and not adapter.execution.is_lazy
+    is_on_host = "cpu" in adapter.device(x).lower() and not adapter.execution_part.is_lazy
     return is_on_host and not adapter.is_traced([x]) and not adapter.is_recording([x])

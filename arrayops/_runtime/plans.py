@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arrayops._backends.adapter import Adapter
+from arrayops._backends.memory import Memory
 from arrayops._base.errors import Decline
 from arrayops._base.typing import Array
 from arrayops._formula import Numbers
@@ -24,10 +25,10 @@ class PlanRunner:
         self._count = len(layouts)
         if plan.workspace_bytes:
             layouts.append(Layout.dense("float32", (-(-plan.workspace_bytes // 4),)))
-        self._allocators = [*map(adapter.memory.allocator, layouts)]
+        self._allocators = [*map(adapter.memory_part.allocator, layouts)]
 
     def resized(self, adapter: Adapter, arrays: Sequence[Array]) -> "PlanRunner | None":
-        layouts: Any = [*map(adapter.memory.layout, arrays)]
+        layouts: Any = [*map(adapter.memory_part.layout, arrays)]
         plan = self._plan.resized(layouts)
         return PlanRunner(plan, self._numbers, adapter, self._is_on_host) if plan else None
 
@@ -35,10 +36,18 @@ class PlanRunner:
         like, fresh = arrays[0], []
         for allocate in self._allocators:
             fresh.append(allocate(like))
-        addresses = [*map(adapter.memory.address, (*arrays, *fresh))]
-        stream = adapter.memory if self._is_on_host else adapter.stream(like)
+        addresses = [*map(adapter.memory_part.address, (*arrays, *fresh))]
+        stream = adapter.memory_part if self._is_on_host else adapter.stream(like)
         # On a GPU, the allocator does not reuse the workspace until the stream is done with it.
         return self._plan.run(addresses, self._numbers, stream) or fresh[: self._count]
+
+
+class _IsolatedRunner(PlanRunner):
+    """For an adapter with no memory part, whose `buffer` or `stream` may depend on `isolated`."""
+
+    def __call__(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array] | Decline:
+        with adapter.isolated(arrays[0]):
+            return super().__call__(adapter, arrays)
 
 
 def compiled(
@@ -52,7 +61,7 @@ def compiled(
 
     `is_kept` says that the caller's own entry in the cache will hold the result.
     """
-    layouts: Any = tuple(map(adapter.memory.layout, arrays))
+    layouts: Any = tuple(map(adapter.memory_part.layout, arrays))
     if None in layouts:
         return Decline("a raw kernel cannot read these arrays")
     if is_kept and not program.numbers:
@@ -67,4 +76,5 @@ def compiled(
     numbers: Any = [
         x for n in program.numbers.values() for x in (n if type(n) is Numbers else (n,))
     ]
-    return PlanRunner(plan, numbers, adapter, adapter.device(arrays[0]) == "cpu")
+    runner = _IsolatedRunner if type(adapter.memory_part) is Memory else PlanRunner
+    return runner(plan, numbers, adapter, adapter.device(arrays[0]) == "cpu")

@@ -113,7 +113,7 @@ class _LibraryMath(Math):
 
     def sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
-            x = self._adapter.execution.sum(x, axis, self._job.is_pairwise)
+            x = self._adapter.execution_part.sum(x, axis, self._job.is_pairwise)
         return x
 
     def _nonpositive(self, x: Array) -> Array:

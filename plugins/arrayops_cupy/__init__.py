@@ -30,7 +30,7 @@ class CuPyAdapter(NumPyDtypes):
         return None if cuda.runtime.is_hip else int(cuda.get_current_stream(x.device.id).ptr)
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory_part(self) -> Memory:
         return _CuPyMemory(self)
 
 

@@ -30,7 +30,7 @@ class DaskAdapter(NumPyDtypes):
         return True  # assignment gives the array a new graph
 
     @cached_property
-    def execution(self) -> Execution:
+    def execution_part(self) -> Execution:
         return DaskExecution(self)
 
 

@@ -94,7 +94,7 @@ class _Plan(NamedTuple):
         if isinstance(launch, Decline) or launch.workspace_bytes:
             return None
         outputs = [Layout.dense(dtype, (*map(resize, shape),)) for dtype, shape, _ in self.outputs]
-        return _Plan(outputs, 0, launch.run)
+        return _Plan(outputs, 0, launch.run, self.engine, nest)
 
 
 def _run_launches(
@@ -123,8 +123,6 @@ class _Planner:
         self._launches: list[tuple[Launch, list[int], bool]] = []
         self._sizes: list[int] = []
         """The bytes of each buffer that is not an input."""
-        self._scopes: dict[int, int] = {}
-        """For each buffer that only one kernel reads, a number that stands for that kernel."""
 
     def add(self, job: Job, operands: Sequence[_Array]) -> list[_Array]:
         """Plan a job's launches, and return its results."""
@@ -138,7 +136,7 @@ class _Planner:
         results: list[Any] = [None] * len(job.results)
         layouts = [operand.layout for operand in operands]
         for nest, indices in nests(job, rows[0] if rows else None, layouts, self._engine.folding):
-            written, scope, inputs = nest.layouts[len(operands) :], len(self._launches), []
+            written, inputs = nest.layouts[len(operands) :], []
             if job.is_pairwise:
                 largest = max(math.prod(each.shape) for each in layouts)
                 largest = max(largest, *(math.prod(each.shape) for each in job.results))
@@ -147,7 +145,6 @@ class _Planner:
             for operand, layout in zip(operands, nest.layouts, strict=False):
                 if layout is not operand.layout:
                     operand = self._copy(operand, layout, job.dtype, nest.lane)
-                    self._scopes[operand.buffer] = scope
                 inputs.append(operand)
             for index, layout in zip(indices, written, strict=True):
                 results[index] = self._new(layout)
@@ -171,16 +168,22 @@ class _Planner:
             run = self._launches[0][0].run
             return _Plan((*layouts,), 0, run, self._engine, nest if is_plain else None)
         temporaries = [b for b in range(first, first + len(self._sizes)) if b not in buffers]
-        # Copies that only one kernel reads come last, and share their memory with other kernels'.
-        temporaries.sort(key=self._scopes.__contains__)
-        offsets, ends = [], {-1: 0}
-        for buffer in temporaries:
-            scope = self._scopes.get(buffer, -1)
-            offsets.append(ends.get(scope, ends[-1]))
-            ends[scope] = offsets[-1] - (-self._sizes[buffer - first] // _ALIGNMENT * _ALIGNMENT)
+        offsets, workspace_bytes = self._place(temporaries)
         position = (buffers + temporaries).index
         launches = [(launch, [*map(position, own)], takes) for launch, own, takes in self._launches]
-        return _Plan(layouts, max(ends.values()), partial(_run_launches, launches, offsets))
+        return _Plan(layouts, workspace_bytes, partial(_run_launches, launches, offsets))
+
+    def _place(self, temporaries: Sequence[int]) -> tuple[list[int], int]:
+        """Their offsets, and the size of the workspace. Memory is reused after its last reader."""
+        placed: list[tuple[int, int, int, int]] = []
+        for buffer in temporaries:
+            uses = [i for i, (_, own, _) in enumerate(self._launches) if buffer in own] or [-1]
+            size, offset = -(-self._sizes[buffer - len(self._inputs)] // _ALIGNMENT) * _ALIGNMENT, 0
+            for start, stop, first, last in sorted(placed):
+                if first <= uses[-1] and uses[0] <= last and start < offset + size:
+                    offset = max(offset, stop)
+            placed.append((offset, offset + size, uses[0], uses[-1]))
+        return [start for start, *_ in placed], max([stop for _, stop, *_ in placed], default=0)
 
     def _new(self, layout: Layout) -> _Array:
         # An empty buffer still gets an address of its own.

@@ -54,7 +54,7 @@ class _Undifferentiated(NumPyDtypes):
         return has_tracer(arrays) or isinstance(jax.lax.bitwise_not(True), Tracer)
 
     @cached_property
-    def execution(self) -> Execution:
+    def execution_part(self) -> Execution:
         return JaxExecution(self, _UNDIFFERENTIATED)
 
 

@@ -78,9 +78,9 @@ def _compiled(
         if not job.is_pairwise or not all(isinstance(size, int) for size in job.shape):
             return run(job, arrays)
         # Each axis that is cut is a loop to compile, so the longest is cut as far as it will go.
-        limit = adapter.execution.pair_limit(job, arrays)
+        limit = adapter.execution_part.pair_limit(job, arrays)
         tile = tile_shape(job.shape, job.free_axes, limit, lambda axis, size: job.shape[axis])
-        return adapter.execution.in_tiles(run, tile, job, arrays)
+        return adapter.execution_part.in_tiles(run, tile, job, arrays)
 
     return with_automatic_sharding(function, job.results, arrays, numbers)
 

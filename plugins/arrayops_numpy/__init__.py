@@ -67,11 +67,11 @@ class NumPyAdapter(NumPyDtypes):
         return Buffer(address(x), x.strides)
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory_part(self) -> Memory:
         return _NumPyMemory(self)
 
     @cached_property
-    def execution(self) -> NumPyExecution:
+    def execution_part(self) -> NumPyExecution:
         return NumPyExecution(self)
 
 

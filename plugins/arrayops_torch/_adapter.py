@@ -71,11 +71,11 @@ class TorchAdapter(Adapter):
         return apply_op(op, *arrays)
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory_part(self) -> Memory:
         return TorchMemory(self)
 
     @cached_property
-    def compiler(self) -> Compiler:
+    def compiler_part(self) -> Compiler:
         return _TorchCompiler(self)
 
 

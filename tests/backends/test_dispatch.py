@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import arrayops as ao
-from arrayops.plugin import Adapter, Capabilities, KnownFailure, Request
+from arrayops.plugin import Adapter, Buffer, Capabilities, KnownFailure, Request
 
 X = np.array([0.0, 1.0], np.float32)
 
@@ -329,3 +330,61 @@ def test_an_adapter_teaches_a_new_array_type(register):
     assert ao.sigmoid(x).backward(np.ones_like(x))[0] == 0.25
     with pytest.raises(TypeError, match="x is from numpy and other arguments are from tagged"):
         ao.selu_backward(x, X)
+
+
+class AdapterFor:
+    def __init__(self, array_type, adapter):
+        self.array_type, self.adapter = array_type, adapter
+
+    @ao.hookimpl
+    def arrayops_adapter(self, array_type):
+        return self.adapter if array_type is self.array_type else None
+
+
+def test_a_wrapper_and_the_arrays_within_keep_their_own_result_types(register):
+    class Unwrapping(Adapter):
+        def accept(self, x):
+            return x.inside
+
+        def deliver(self, result):
+            return SimpleNamespace(inside=result)
+
+    register(AdapterFor(SimpleNamespace, Unwrapping("boxes", np)), "boxes")
+    box = SimpleNamespace(inside=np.zeros(2))
+    assert [type(ao.tanh(x)) for x in (box, [0.0, 0.0], box)] == [type(box), np.ndarray, type(box)]
+    assert ao.explain(ao.tanh, box).backend == ao.explain(ao.tanh, box.inside).backend
+
+
+def test_an_adapter_with_only_buffers_gets_the_kernels_and_is_asked_in_isolation(register, rng):
+    pytest.importorskip("numba")
+    depths = []
+
+    class Buffered(Adapter):
+        depth, memory, execution, compiler = 0, "its own", "names", "too"
+
+        @contextmanager
+        def isolated(self, like):
+            self.depth += 1
+            yield
+            self.depth -= 1
+
+        def buffer(self, x):
+            depths.append(self.depth)
+            return Buffer(x.ctypes.data, x.strides)
+
+    x = rng.standard_normal((5, 7)).T
+    wanted = ao.softmax(x)
+    register(AdapterFor(np.ndarray, Buffered("buffered", np)), "buffered", priority=1)
+    assert ao.explain(ao.softmax, x).backend == "fused-cpu"
+    assert (ao.softmax(x).tobytes(), ao.softmax(x).strides) == (wanted.tobytes(), wanted.strides)
+    assert min(depths) > 0
+
+
+def test_an_adapter_may_want_no_gradient(register, implementation):
+    class Idle(Adapter):
+        def differentiate(self, op, arrays):
+            assert op.vjp(arrays, arrays[0], [False]) == [None]
+            return op.value(arrays)
+
+    register(AdapterFor(np.ndarray, Idle("idle", np)), "idle", priority=1)
+    assert ao.sigmoid(X)[0] == 0.5

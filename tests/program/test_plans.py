@@ -28,7 +28,7 @@ def planned(op, shapes, options, *direction):
         # The guard bytes show a write past the end of the workspace.
         workspace = np.full(plan.workspace_bytes + 256, 7, np.uint8)
         memory = [*arrays, *outputs, *[workspace] * bool(plan.workspace_bytes)]
-        threads = adapter_for(workspace).memory
+        threads = adapter_for(workspace).memory_part
         assert plan.run([x.ctypes.data for x in memory], numbers, threads) is None
         assert (workspace[-256:] == 7).all()
         return outputs

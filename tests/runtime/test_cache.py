@@ -1,6 +1,7 @@
 """A call gives the same result whatever calls came before it."""
 
 import gc
+import inspect
 import tracemalloc
 import weakref
 
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+from arrayops._definition import OP_OF_FUNCTION
+from arrayops._runtime import dispatch
 
 pytest.importorskip("numba")
 
@@ -15,6 +18,10 @@ pytest.importorskip("numba")
 def with_gradient(op, x, grad, **options):
     value, pullback = ao.vjp(op, x, **options)
     return value, *pullback(grad)
+
+
+def half(x):
+    return x.astype("float16") if isinstance(x, np.ndarray) else x.half()
 
 
 CALLS = {
@@ -28,6 +35,9 @@ CALLS = {
     "staged points": lambda x, y: ao.cdist(x, y),
     "axes that do not merge": lambda x, y: ao.logsumexp(x[:, ::2]),
     "a list": lambda x, y: ao.rbf(x, y, length_scale=[1, 2, 3, 4, float(abs(y[0, 0]))]),
+    "widened": lambda x, y: ao.xlogy([1.0, 2, 3, 4, 5], abs(half(x))),
+    "widened in a vjp": lambda x, y: ao.vjp(ao.logaddexp, half(x), y > 0)[0],
+    "cast": lambda x, y: ao.layer_norm(half(x), half(y)[0]),
     "out": lambda x, y: ao.sigmoid(x, out=y * 0),
     "vjp": lambda x, y: with_gradient(ao.softmax, x, y, axis=0),
     "vjp in a number": lambda x, y: with_gradient(ao.rbf, x, 1.0, wrt=("x", "amplitude")),
@@ -216,3 +226,18 @@ def test_labels_of_any_layout_reach_a_repeat_whether_or_not_one_is_ignored(libra
         wanted = -library.read(ao.log_softmax(logits))[range(3), :, [0, 3, last]]
         wanted[2] *= last >= 0
         np.testing.assert_allclose(library.read(got), wanted, 1e-6)
+
+
+def test_an_option_that_is_a_0d_array_counts_by_its_value(library):
+    x, number = library.array(np.arange(6).reshape(2, 3)), library.xp.asarray
+    for axis in (0, 1):
+        got, wanted = ao.logsumexp(x, axis=number(axis)), ao.logsumexp(x, axis=axis)
+        assert everything_about(library, got) == everything_about(library, wanted)
+
+
+@pytest.mark.parametrize("op", OP_OF_FUNCTION, ids=lambda op: op.__name__)
+def test_an_op_passes_its_arguments_on_in_the_order_of_its_signature(op, monkeypatch):
+    """A cache key has no names, and `vjp` shares the entries of plain calls."""
+    monkeypatch.setattr(dispatch, "run", lambda record, arguments: [*arguments])
+    parameters = inspect.signature(op).parameters
+    assert op(*[0 for each in parameters.values() if each.default is each.empty]) == [*parameters]

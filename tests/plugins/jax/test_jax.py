@@ -231,6 +231,9 @@ def test_sharded_arrays(kind, python):
         spread = jax.device_put(x, sharding)
         assert ao.softmax(spread).sharding.is_equivalent_to(sharding, 2)
         assert ao.vjp(ao.tanh, spread)[1](1.0)[0].sharding.is_equivalent_to(sharding, 2)
+        labels = jax.device_put(np.ones((4, 6), "int32"), NamedSharding(mesh, P(None, "j")))
+        logits = jax.device_put(np.ones((4, 6, 5), "float32"), NamedSharding(mesh, P(None, "j")))
+        assert np.allclose(ao.cross_entropy(logits, labels, reduction="none"), np.log(5))
         got = jax.jit(jax.grad(loss, (0, 1)))(spread, w[0])
         plain = jax.jit(jax.grad(lambda x, w: ao.logsumexp(ao.rbf(30 * layers(x, w))), (0, 1)))
         for each, wanted in zip(got, plain(x, w[0])):

@@ -37,7 +37,7 @@ def test_two_of_torchs_threads_meet_in_a_kernel_and_we_start_none(python):
 
         ao.sigmoid(x)
         call = torch.tensor([ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 1000, 64])
-        _threads.run_together(2, ADAPTER.memory.openmp(), call.data_ptr())
+        _threads.run_together(2, ADAPTER.memory_part.openmp(), call.data_ptr())
         print(sorted(seats), os.listdir("/proc/self/task") == before)
     """
     assert python(source) == "[1000, 1064] True"
