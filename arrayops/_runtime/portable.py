@@ -51,11 +51,13 @@ def evaluate(
     for name, array in zip(job.names, arrays, strict=True):
         is_float = adapter.dtype_name(array) in WORKING_DTYPE
         operands[name] = cast(adapter, array, job.dtype) if is_float else array
-    values = map(xp.as_array, job.formula(xp, **operands))
-    return [
-        cast(adapter, xp.sum_over(x, [a for a in range(-x.ndim, 0) if shape[a] == 1]), dtype)
-        for x, (shape, dtype) in zip(values, job.results, strict=True)
-    ]
+    results = []
+    for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True):
+        x = xp.as_array(value)
+        x = cast(adapter, xp.sum_over(x, [a for a in range(-x.ndim, 0) if shape[a] == 1]), dtype)
+        # A value that does not use every operand may lack an axis.
+        results.append(x if x.shape == shape else adapter.namespace.broadcast_to(x, shape))
+    return results
 
 
 _OPERATORS: dict[str, Callable[..., Array]] = {

@@ -180,12 +180,7 @@ def _map(
 
 def _run_on_blocks(
     evaluate: Evaluate, job: Job, numbers: Mapping[str, Any], *blocks: Array
-) -> list[Array]:
+) -> Sequence[Array]:
     adapter = adapter_for(blocks[0])
     arrays = [*map(adapter.accept, blocks)]
-    job = job.with_sizes_of(arrays)
-    # A stage may leave out an operand, and with it an axis.
-    return [
-        x if x.shape == result.shape else adapter.namespace.broadcast_to(x, result.shape)
-        for x, result in zip(evaluate(adapter, job, arrays, numbers), job.results, strict=True)
-    ]
+    return evaluate(adapter, job.with_sizes_of(arrays), arrays, numbers)

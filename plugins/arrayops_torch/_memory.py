@@ -23,14 +23,13 @@ _LOADED_IN = os.getpid()
 
 
 class TorchMemory(Memory):
+    address = staticmethod(Tensor.data_ptr)
+
     def key(self, x: Tensor) -> tuple[Any, ...] | None:
         is_dense = x.layout == torch.strided and not x.is_nested
         if is_dense and _internals.is_plain(x) and not _internals.is_jit_tracing():
             return x.shape, x.stride(), x.dtype, x.device
         return None
-
-    def address(self, x: Tensor) -> int:
-        return x.data_ptr()
 
     def allocator(self, layout: Layout) -> Callable[[Tensor], Tensor]:
         shape, dtype, size = layout.shape, getattr(torch, layout.dtype), ITEM_SIZE[layout.dtype]
@@ -38,7 +37,7 @@ class TorchMemory(Memory):
         is_huge = sys.platform == "linux" and math.prod(shape) * size >= _WORTH_HUGE_PAGES
 
         def allocate(like: Tensor) -> Tensor:
-            result = torch.empty_strided(shape, strides, dtype=dtype, device=like.device)
+            result = like.new_empty_strided(shape, strides, dtype=dtype)
             if is_huge and result.is_cpu:
                 _ask_for_huge_pages(result)
             return result

@@ -84,6 +84,7 @@ def assert_agree(fast, exact, what):
         assert not wrong.any(), f"{what}: {field} is {got[wrong]}, not {wanted[wrong]}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS_UNDER_TEST)
 def test_the_float64_reference_agrees_with_mpmath(op):
     op_under_test = OPS_UNDER_TEST[op]

@@ -22,17 +22,16 @@ def seen(checks, *factors):
 
 
 def test_it_has_every_pair_of_factors_in_a_small_part_of_the_checks():
-    chosen = sample(CHECKS)
+    chosen = sample(CHECKS, costly="D")
     for factors in combinations(range(4), 2):
         assert seen(chosen, *factors) == seen(CHECKS, *factors)
-    assert len(chosen) < len(CHECKS) / 7
+    assert len(chosen) < len(CHECKS) / 5
 
 
-def test_a_thorough_backend_has_every_pair_to_itself():
+def test_a_backend_can_have_every_op_in_every_dtype_to_itself():
     chosen, every = ([c for c in each if c[0] == "B"] for each in (sample(CHECKS, "B"), CHECKS))
-    for factors in combinations(range(1, 4), 2):
-        assert seen(chosen, *factors) == seen(every, *factors)
-    assert len(chosen) < len(every) / 2
+    assert seen(chosen, 1, 2) == seen(every, 1, 2)
+    assert len(chosen) == len(seen(every, 1, 2))
 
 
 def test_pytest_collects_the_same_sample_in_every_process(tmp_path):

@@ -25,7 +25,7 @@ def test_a_large_order(library, implementation):
 
 @pytest.mark.parametrize(
     ("dtype", "count"),
-    [("float32", 400), ("float64", 3), pytest.param("float64", 30, marks=pytest.mark.slow)],
+    [("float32", 400), pytest.param("float64", 30, marks=pytest.mark.slow)],
 )
 def test_every_order_keeps_its_bounds(dtype, count, rng):
     for module in ("mpmath", "ml_dtypes", "torch"):

@@ -13,7 +13,13 @@ special = pytest.importorskip("scipy.special")
 distance = pytest.importorskip("scipy.spatial.distance")
 kernels = pytest.importorskip("sklearn.gaussian_process.kernels")
 
-pytestmark = pytest.mark.usefixtures("implementation")
+
+@pytest.fixture(
+    autouse=True, params=["portable", pytest.param("fused-cpu", marks=pytest.mark.slow)]
+)
+def _implementation(request):
+    with ao.use(request.param):
+        yield
 
 
 @pytest.fixture

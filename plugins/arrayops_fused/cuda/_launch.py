@@ -172,7 +172,7 @@ class _Launch(NamedTuple):
     stages: Sequence[tuple[tuple[int, int], bytes]]
     """The grid of each pass that is launched, and the part of its argument that is fixed."""
     number_format: str
-    padding: tuple[float, ...]
+    padding: bytes
     workspace_bytes: int
 
     def run(
@@ -181,10 +181,12 @@ class _Launch(NamedTuple):
         if stream is None:
             return Decline("the adapter gives no CUDA stream")
         head = array("Q", addresses if self.workspace_bytes else [*addresses, 0]).tobytes()
-        tail = array(self.number_format, [*numbers, *self.padding]).tobytes()
+        tail = array(self.number_format, numbers).tobytes() if numbers else b""
         try:
             for grid, middle in self.stages:
-                self.device.launch(self.function, grid, self.threads, head + middle + tail, stream)
+                self.device.launch(
+                    self.function, grid, self.threads, head + middle + tail + self.padding, stream
+                )
         except CudaError as error:
             return decline_for(error)
         return None
@@ -205,7 +207,8 @@ def _launch(device: Device, kernel: Kernel, sizes: _Sizes, layout: Sequence[int]
         )
         for stage in range(first, last + 1)
     ]
-    padding = (0.0,) * (kernel.number_count - sum(node.op == "number" for node in kernel.nodes))
+    unused = kernel.number_count - sum(node.op == "number" for node in kernel.nodes)
+    padding = bytes(unused * ITEM_SIZE[kernel.dtype])
     function, number_format = device.load(source(kernel)), "f" if kernel.dtype == "float32" else "d"
     workspace_bytes = totals * ITEM_SIZE[kernel.dtype]
     return _Launch(device, function, threads, stages, number_format, padding, workspace_bytes)

@@ -206,7 +206,9 @@ def test_export_with_a_symbolic_shape():
     close(exported.call(jnp.zeros((2, 5))), 0.2)
 
 
-@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+@pytest.mark.parametrize(
+    "kind", ["Explicit", *(pytest.param(k, marks=pytest.mark.slow) for k in ("Auto", "shard_map"))]
+)
 def test_sharded_arrays(kind, python):
     printed = python(
         f"""

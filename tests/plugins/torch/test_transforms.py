@@ -214,6 +214,7 @@ def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
     assert check(compile(ao.logmatmulexp), ao.logmatmulexp)
 
 
+@pytest.mark.slow
 def test_compile_from_a_cold_start_with_inductor(python):
     source = """
         import torch, arrayops as ao
