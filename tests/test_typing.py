@@ -4,7 +4,6 @@ import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +12,6 @@ from arrayops._definition import OP_OF_FUNCTION
 pytest.importorskip("mypy")
 pytest.importorskip("torch")
 
-CACHE = Path(__file__).parents[1] / ".mypy_cache"  # reading torch's types afresh takes a minute
 PROGRAM = """
 from typing import Any, assert_type
 import numpy as np
@@ -45,11 +43,12 @@ def call_on_tensors(function):
     return f"ao.{function.__name__}({'t, ' * sum(p.default is p.empty for p in parameters)})"
 
 
+@pytest.mark.slow
 def test_a_tensor_in_is_a_tensor_out_and_misuse_is_refused(tmp_path):
     lines = PROGRAM.splitlines()
     lines += [f"    assert_type({call_on_tensors(each)}, Tensor)" for each in OP_OF_FUNCTION]
     (tmp_path / "program.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={CACHE}", "program.py"]
+    command = [sys.executable, "-m", "mypy", "--strict", "program.py"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     refused = {int(number) for number in re.findall(r"^program.py:(\d+): error", printed, re.M)}
     assert refused == {n for n, line in enumerate(lines, 1) if line.endswith("refused")}, printed

@@ -34,11 +34,8 @@ def test_the_page_lists_the_primitives():
 
 def test_the_page_names_every_layer_and_no_file_that_does_not_exist():
     text = PAGE.read_text("utf-8")
-    files = [
-        str(each)
-        for folder in ("arrayops", "plugins", "tests")
-        for each in (ROOT / folder).rglob("*")
-    ]
+    folders = [ROOT / name for name in ("arrayops", "plugins", "tests")]
+    files = [each.as_posix() for folder in folders for each in (folder, *folder.rglob("*"))]
     named = set(re.findall(r"`([\w/]+\.py|[\w/]+/)`", text))
     assert [
         name for name in named if not any(f.endswith("/" + name.rstrip("/")) for f in files)
