@@ -23,8 +23,9 @@ def sample(checks, every_dtype=(), costly=()):
     for backend in dict.fromkeys(check[0] for check in checks):
         own = [check for check in checks if check[0] == backend]
         if backend in costly:
-            # The kit lists the simplest ops first. `edges` has few cases, and checks derivatives.
-            own.sort(key=lambda check: check[3] != "edges")
+            # The kit lists the simplest ops first. `edges` has few cases and checks derivatives,
+            # but Matérn's has cases for many values of ν, which are compiled one by one.
+            own.sort(key=lambda check: check[3] != ("dtypes" if check[1] == "matern" else "edges"))
         else:
             own.sort(key=lambda check: hashlib.sha256(repr(check).encode()).digest())
         group = {check: pairs_in(check, every_dtype) for check in own}

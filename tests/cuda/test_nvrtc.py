@@ -18,7 +18,7 @@ from arrayops_fused.cuda import _nvrtc
 # In registers, in 1, 2 and 4 runs; too long for that; and across short and long rows.
 ROWS = [((2, n), -1) for n in (100, 10_000, 30_000, 40_000)] + [((n, 64), 0) for n in (3, 100)]
 DTYPES = ["float32", "float64", "bfloat16", "float16"]
-QUICK = ("softplus", "gelu", "xlogy", "softmax", "cross_entropy", "rms_norm", "rbf", "logmatmulexp")
+QUICK = ("softplus", "xlogy", "softmax", "rbf")
 
 
 class Recorder(emulation.Device):
