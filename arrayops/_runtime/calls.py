@@ -26,11 +26,11 @@ class CheckedCall:
     adapter: Adapter
     bound: DispatchedOp
     specs: Specs
-    """Those of the arrays once they are converted."""
+    """The shape and dtype of each array after conversion."""
     aligned: dict[str, Shape]
     """The shapes in which the bound op takes the arrays."""
     dtype: str
-    """The result's."""
+    """The dtype of the result."""
     delivered_shape: Shape | None
     changes: Sequence[tuple[int, str, Shape]]
     """The position, dtype and shape of each argument that has to be cast or aligned."""

@@ -123,9 +123,9 @@ class DispatchedOp(BoundOp):
         bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
         if isinstance(answer, Engine) and not is_lazy:
             run = compiled(answer, program, adapter, self.inputs(adapter, arrays), is_kept)
-            if isinstance(
-                run, Decline
-            ):  # this is about these sizes alone, unlike a refused request
+            if isinstance(run, Decline):
+                # An engine declines only these sizes. As a runner, its answer keeps a later
+                # backend's plan from being resized for other sizes.
                 return lambda adapter, arrays: run
             if not self.has_labels:
                 return run
