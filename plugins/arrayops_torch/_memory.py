@@ -23,7 +23,7 @@ _LOADED_IN = os.getpid()
 
 
 class TorchMemory(Memory):
-    address = staticmethod(Tensor.data_ptr)
+    address: Any = staticmethod(Tensor.data_ptr)
 
     def key(self, x: Tensor) -> tuple[Any, ...] | None:
         is_dense = x.layout == torch.strided and not x.is_nested
