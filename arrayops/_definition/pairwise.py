@@ -5,12 +5,15 @@ row, and the formula sums along the features.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 from arrayops._base.shapes import broadcast, fits_in, padded
-from arrayops._base.typing import Arguments, Shape
+from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import positive, positive_or_zero
+from arrayops._formula import Formula, Math, Partials
 from arrayops._program import View
 
 _SCALES = ("length_scale", "inverse_length_scale")
@@ -21,13 +24,34 @@ class Pairwise(Op):
     data: tuple[str, ...] = ("x", "y")
     optional: tuple[str, ...] = ("y", *_SCALES)
     reduces: bool = True
+    variant_of: "Pairwise | None" = None
 
     is_pairwise = True
-    shape_options = ("feature_ndims", "paired", "y")
+    shape_options = ("feature_ndims", "paired", "y", "y_rest")
+
+    @cached_property
+    def of_integers(self) -> "Pairwise":
+        """The op for integers too large for a float. They come as x + x_rest and y + y_rest."""
+        assert isinstance(self.rule, Partials)
+        return replace(
+            self,
+            name=f"{self.name} of integers",
+            parameters=(*self.parameters, "x_rest", "y_rest"),
+            value=partial(_of_offset, self.value),
+            rule=Partials(partial(_of_offset, self.rule.partials)),
+            variant_of=self,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.variant_of is None:
+            return super().__reduce__()
+        return getattr, (self.variant_of, "of_integers")
 
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         scale, inverse = (specs.get(name, options.get(name)) for name in _SCALES)
         _check_scales(scale, inverse, working_dtype)
+        # A rest has the shape of its points, so an error need not name it.
+        specs = {name: spec for name, spec in specs.items() if not name.endswith("_rest")}
         shapes, feature_ndims = shapes_of(specs), options["feature_ndims"]
         for name in self.data:
             least = feature_ndims + (not options["paired"])
@@ -65,14 +89,22 @@ class Pairwise(Op):
         return shape[: len(shape) - options["feature_ndims"]]
 
 
+def _of_offset(
+    formula: Formula, xp: Math, x: Array, y: Array, x_rest: Array, y_rest: Array, **others: Any
+) -> Any:
+    """Every pairwise formula depends on its points only through x - y."""
+    return formula(xp, x=(x - y) + (x_rest - y_rest), y=0.0, **others)
+
+
 def _views(shapes: dict[str, Shape], options: Arguments) -> dict[str, View]:
     views, feature_ndims = {}, options["feature_ndims"]
-    for name, source in ({"x": "x", "y": "x"} | {name: name for name in shapes}).items():
+    sources = {"x": "x", "y": "x"} | ({"y_rest": "x_rest"} if "x_rest" in shapes else {})
+    for name, source in (sources | {name: name for name in shapes}).items():
         shape = shapes[source]
         if name == "amplitude":
             shape += (1,) * feature_ndims
         elif not options["paired"]:
-            split = len(shape) - feature_ndims - (name == "y")
+            split = len(shape) - feature_ndims - (name in ("y", "y_rest"))
             shape = (*shape[:split], 1, *shape[split:])
         views[name] = View(source, shape)
     return views

@@ -1,31 +1,37 @@
 """Turns what a caller passed into arrays of one library, on one device, in the right dtypes."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayops._backends.adapter import Adapter, cast
 from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import LARGEST, WORKING_DTYPE, promote
+from arrayops._base.dtypes import WORKING_DTYPE, promote
 from arrayops._base.typing import Arguments, Array, Shape
-from arrayops._definition import Op
+from arrayops._definition import Op, Pairwise
+from arrayops._runtime.precision import may_be_rounded, may_leave_float32, split_integers
 
 _LITERALS = (float, int, np.generic, list, tuple, range, complex)
 
 
-def convert(op: Op, given: Arguments) -> tuple[Adapter, Arguments, str]:
-    """Convert the array arguments, or raise TypeError or ValueError. Options are left alone.
+class Converted(NamedTuple):
+    adapter: Adapter
+    op: Op
+    """The op that was called, or its variant for large integers."""
+    arguments: Arguments
+    """Options are as they were given. A parameter that was a number is a float."""
+    dtype: str
+    """The result's dtype. It is narrower than the data's if that was widened."""
 
-    Returns the library's adapter, all the arguments, and the result's dtype. A parameter that was a
-    number becomes a float. The result's dtype is narrower than the data's if that was widened.
-    """
+
+def convert(op: Op, given: Arguments) -> Converted:
+    """Convert the array arguments, or raise TypeError or ValueError."""
     literals, arrays = {}, {}
     adapter, like = None, None
     for name in op.array_names:
         value = given[name]
         if isinstance(value, _LITERALS):
-            literals[name] = _literal(name, value, name in op.labels)
+            literals[name] = _literal(name, value, name in op.labels, name in op.data)
         elif value is not None or name not in op.optional:
             adapter, arrays[name] = _accept(name, value, adapter, like)
             like = arrays[name]
@@ -33,28 +39,48 @@ def convert(op: Op, given: Arguments) -> tuple[Adapter, Arguments, str]:
         like = np.empty(0)
         adapter = adapter_for(like)
 
-    dtypes = [adapter.dtype_name(arrays[name]) for name in op.data if name in arrays]
+    values = arrays | literals
+    data = {name: values[name] for name in op.data if name in values}
+    dtypes = [adapter.dtype_name(arrays[name]) for name in data if name in arrays]
     floats = [dtype for dtype in dtypes if dtype in WORKING_DTYPE]
-    dtype = promote(floats) if floats else _dtype_without_floats(op, given, adapter, arrays)
+    dtype = promote(floats) if floats else _dtype_without_floats(given, data, adapter, arrays)
     working = WORKING_DTYPE[dtype]
-    # A number or an integer array must not be rounded to 16 bits before it is used.
-    all_floats = len(floats) == len([name for name in op.data if given[name] is not None])
-    data_dtype = dtype if all_floats else working
+    if working == "float32" and _needs_float64(op, values, adapter):
+        data_dtype = working = "float64"
+    else:  # a number or an integer array must not be rounded to 16 bits before it is used
+        data_dtype = dtype if len(floats) == len(data) else working
 
-    arguments = dict(given)
-    for name, value in (arrays | literals).items():
+    arguments, hosted = dict(given), set(literals)
+    if isinstance(op, Pairwise) and any([may_be_rounded(x, working) for x in data.values()]):
+        op, arguments["y_rest"] = op.of_integers, None
+        for name, x in data.items():
+            is_whole, rest = adapter_for(x).dtype_name(x) == "integer", f"{name}_rest"
+            parts = split_integers(x) if is_whole else (x, np.zeros((1,) * x.ndim))
+            values[name], values[rest] = parts
+            hosted |= {rest} if name in literals or not is_whole else set()
+
+    for name, value in values.items():
         if name in op.masks:
-            arguments[name] = _mask(name, value, name in literals, adapter, like)
+            arguments[name] = _mask(name, value, name in hosted, adapter, like)
         elif name in op.labels and adapter_for(value).dtype_name(value) == "integer":
-            arguments[name] = value if name in arrays else new_array(adapter, value, "int64", like)
-        elif name in arrays:
+            arguments[name] = new_array(adapter, value, "int64", like) if name in hosted else value
+        elif name not in hosted:
             arguments[name] = cast(adapter, value, data_dtype if name in op.data else working)
-        elif value.ndim == 0 and name in op.parameters:
-            number = float(value)
-            arguments[name] = number * math.inf if abs(number) > LARGEST[working] else number
+        elif value.ndim == 0 and name in literals and name in op.parameters:
+            arguments[name] = float(value)
         else:
             arguments[name] = new_array(adapter, value, working, like)
-    return adapter, arguments, dtype
+    return Converted(adapter, op, arguments, dtype)
+
+
+def _needs_float64(op: Op, values: Arguments, adapter: Adapter) -> bool:
+    """Whether float32 could change integer data, or turn a parameter into 0 or inf."""
+    if any([may_leave_float32(values[name]) for name in op.parameters if name in values]):
+        return True
+    is_rounded = any(
+        [may_be_rounded(values[name], "float32") for name in op.data if name in values]
+    )
+    return is_rounded and adapter.dtype("float64") != adapter.dtype("float32")
 
 
 def convert_direction(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
@@ -102,8 +128,7 @@ def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
     with adapter.isolated(like):
         if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
             return xp.full((), values.astype(dtype).item(), **target)
-        # `tolist` drops the axes after an empty one, so the shape is restored.
-        return xp.reshape(xp.asarray(values.tolist(), **target), values.shape)
+        return xp.asarray(values.astype(dtype, copy=False), **target)
 
 
 def _accept(
@@ -142,31 +167,37 @@ def _check_real(name: str, adapter: Adapter, array: Array) -> None:
         )
 
 
-def _literal(name: str, value: Any, keeps_integers: bool = False) -> Array:
+def _literal(name: str, value: Any, is_labels: bool = False, is_data: bool = False) -> Array:
     _check_items(name, value)
     try:
-        array = np.asarray(float(value) if type(value) is int and not keeps_integers else value)
+        if type(value) is int and not is_labels and not (is_data and abs(value) < 2**63):
+            value = float(value)
+        array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"{name} does not form an array ({error}); pass an array") from None
     _check_real(name, adapter_for(array), array)
-    return array.astype(int) if keeps_integers and array.size == 0 else array
+    return array.astype(int) if is_labels and array.size == 0 else array
 
 
 def _check_items(name: str, value: Any) -> None:
     """Refuse a list of arrays that NumPy would strip of their derivatives or masks."""
-    for item in value if isinstance(value, list | tuple) else ():
+    if not isinstance(value, list | tuple) or {*map(type, value)} <= {float, int, bool}:
+        return
+    for item in value:
         if hasattr(item, "shape") and type(item) is not np.ndarray and not np.isscalar(item):
             raise TypeError(f"{name} is a list with a {type(item).__name__}; stack it in one array")
         _check_items(name, item)
 
 
-def _dtype_without_floats(op: Op, given: Arguments, adapter: Adapter, arrays: Arguments) -> str:
+def _dtype_without_floats(
+    given: Arguments, data: Arguments, adapter: Adapter, arrays: Arguments
+) -> str:
     """The result's dtype when no data argument is an array of floats."""
-    if adapter.name == "numpy" and not any(name in arrays for name in op.data):
+    if adapter.name == "numpy" and not any(name in arrays for name in data):
         # With no array among the data, NumPy scalars and lists of them keep their dtype.
-        typed = [given[name] for name in op.data if isinstance(given[name], np.generic)]
-        lists = [given[name] for name in op.data if isinstance(given[name], list | tuple)]
-        dtypes = {adapter.dtype_name(np.asarray(each)) for each in lists or typed}
+        typed = [data[name] for name in data if isinstance(given[name], np.generic)]
+        lists = [data[name] for name in data if isinstance(given[name], list | tuple)]
+        dtypes = {adapter.dtype_name(each) for each in lists or typed}
         if floats := dtypes & WORKING_DTYPE.keys():
             return promote(floats)
     return adapter.default_float()

@@ -130,22 +130,24 @@ def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
 
 
 def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
-    adapter, arguments, dtype = convert(op, given)
+    adapter, op, arguments, dtype = convert(op, given)
     arrays, options = split(op, arguments)
-    changed = [name for name, array in arrays.items() if array is not given[name]]
+    specs = specs_of(adapter, arrays)
+    working = WORKING_DTYPE[specs[op.data[0]].dtype]
+    changed = [name for name, array in arrays.items() if array is not given.get(name)]
     is_as_given = True
-    # A later call can repeat a cast. It cannot repeat the making of an array from numbers, or the
-    # choice of a default dtype, so such a call is stored under its converted arguments.
-    if key is None or not all([_is_float_array(adapter, given[name]) for name in changed]):
+    # A later call can repeat a cast. It cannot repeat the making of an array from numbers, or a
+    # choice of dtype that looked at values, so such a call is stored under its converted arguments.
+    cast_names = arrays if working != WORKING_DTYPE[dtype] else changed
+    if key is None or not all([_is_plain_cast(adapter, given.get(n), dtype) for n in cast_names]):
         # An adapter of a wrapper type may have returned arrays that another adapter has keys for.
         key = adapter.memory_part.key(arrays[op.data[0]]) and cache.signature(op, arguments)
         key, changed, is_as_given = key and (key, dtype), [], False
         if (call := cache.lookup(key)) is not None:
             return call, arguments
 
-    specs, working = specs_of(adapter, arrays), WORKING_DTYPE[dtype]
     for name, check_option in op.options.items():
-        options[name] = check_option(name, options[name], working)
+        options[name] = check_option(name, options[name], WORKING_DTYPE[dtype])
     op.check(specs, options, working)
     has_labels = any([specs[name].dtype == "integer" for name in op.labels if name in specs])
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})
@@ -162,5 +164,7 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     return call, arguments
 
 
-def _is_float_array(adapter: Adapter, x: Any) -> bool:
-    return hasattr(x, "shape") and adapter.dtype_name(x) in WORKING_DTYPE
+def _is_plain_cast(adapter: Adapter, x: Any, result: str) -> bool:
+    """Whether x is an array of floats that the working dtype holds, whatever its values."""
+    dtype = adapter.dtype_name(x) if hasattr(x, "shape") else None
+    return dtype in WORKING_DTYPE and (dtype != "float64" or result == "float64")

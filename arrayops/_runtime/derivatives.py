@@ -104,7 +104,7 @@ def _prepare(
     call, bound, arrays = prepare(caller, op, given)
     if numbers := [name for name in names if name not in bound.names]:
         # A parameter that was given as a number needs to be an array to have a derivative.
-        adapter, working = call.adapter, WORKING_DTYPE[call.dtype]
+        adapter, working = call.adapter, WORKING_DTYPE[call.specs[op.data[0]].dtype]
         arrays_for = {n: new_array(adapter, bound.options[n], working, arrays[0]) for n in numbers}
         call, bound, arrays = prepare(caller, op, given | arrays_for)
     if bound.has_labels and (name := op.labels[0]) in names:

@@ -51,6 +51,11 @@ class NumPyAdapter(NumPyDtypes):
                 raise TypeError("a masked array; pass its .data, and ~mask as where= if need be")
             if isinstance(x, np.matrix):
                 raise TypeError("an np.matrix; convert it with np.asarray")
+            if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
+                raise TypeError(
+                    f"a {type(x).__name__}, whose units, mask or other meaning would be lost; "
+                    "pass its plain numbers as an np.ndarray"
+                )
             x = np.asarray(x)
         return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
@@ -73,6 +78,14 @@ class NumPyAdapter(NumPyDtypes):
     @cached_property
     def execution_part(self) -> NumPyExecution:
         return NumPyExecution(self)
+
+
+def _has_own_arithmetic(subclass: type) -> bool:
+    operators = ("add", "sub", "mul", "truediv", "array_ufunc", "array_function")
+    return any(
+        getattr(subclass, f"__{name}__") is not getattr(np.ndarray, f"__{name}__")
+        for name in operators
+    )
 
 
 class _NumPyMemory(Memory):

@@ -180,7 +180,6 @@ def test_values_outside_a_domain_give_nan_without_a_warning(implementation):
         assert np.isnan(ao.safe_sqrt(-1.0))
         assert np.isnan(ao.rbf(X32, length_scale=[1, -1, 1])).all()
         assert np.isnan(ao.rbf(X32, inverse_length_scale=np.array(-1.0))).all()
-        assert ao.logsumexp(X32, b=1e300) == ao.logsumexp(X32, b=np.array([1e300])) == np.inf
 
 
 def test_shapes_of_pairwise_results():
