@@ -3,6 +3,7 @@
 The terms stay in the working dtype, so the result is rounded once and no 16-bit sum overflows.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -44,8 +45,9 @@ class Loss(Op):
     def _values(self, program: Program, step: Step, options: Arguments) -> list[View]:
         if options["reduction"] == "none":
             return program.add(step)
+        step, divisor = self._with_divisor(program, step, options)
         (terms,) = program.add(_unrounded(step))
-        return [_reduce(program, step, options, terms, self._divisor(program, step, options))]
+        return [_reduce(program, step, options, terms, divisor)]
 
     def _gradients(
         self,
@@ -57,10 +59,11 @@ class Loss(Op):
         **extra: View,
     ) -> list[View]:
         if options["reduction"] != "none":
-            divisor = self._divisor(program, step, options)
+            step, divisor = self._with_divisor(program, step, options)
             grad = View("cotangent", collapsed(step.job.shape, _reduced_axes(options)))
             if options["reduction"] == "mean":
-                grad = _over_terms(program, _unrounded(step), options, _per_term, grad, divisor)
+                terms = _unrounded(step)
+                grad = _over_terms(program, terms, options, _per_term, grad, divisor=divisor)
             extra = {"cotangent": grad, **_mean_for_rule(program, step, options, divisor, wrt)}
         return super()._gradients(program, step, specs, options, wrt, **extra)
 
@@ -69,14 +72,16 @@ class Loss(Op):
     ) -> list[View]:
         if options["reduction"] == "none":
             return super()._tangent(program, step, options, wrt)
-        divisor = self._divisor(program, step, options)
+        step, divisor = self._with_divisor(program, step, options)
         extra = _mean_for_rule(program, step, options, divisor, wrt)
         (terms,) = super()._tangent(program, _unrounded(step), options, wrt, **extra)
         return [_reduce(program, step, options, terms, divisor)]
 
-    def _divisor(self, program: Program, step: Step, options: Arguments) -> View | None:
-        """What a mean divides by, if that is not the number of terms."""
-        return None
+    def _with_divisor(
+        self, program: Program, step: Step, options: Arguments
+    ) -> tuple[Step, View | None]:
+        """The step of the terms, and what their mean divides by if that is not their number."""
+        return step, None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -120,12 +125,45 @@ class ClassLoss(Loss, Rowwise):
             "label_smoothing": Numbers((1 - smoothing, smoothing)),
         }
 
-    def _divisor(self, program: Program, step: Step, options: Arguments) -> View | None:
-        if options["reduction"] != "mean" or not dict(step.job.constants)["has_labels"]:
-            return None
-        step = _unrounded(step)
-        (weights,) = program.add(step.varied(self.label_weight, step.job.results, {}))
-        return _over_terms(program, step, options, SUM.combine, weights)
+    def _with_divisor(
+        self, program: Program, step: Step, options: Arguments
+    ) -> tuple[Step, View | None]:
+        job, unrounded = step.job, _unrounded(step)
+        if options["reduction"] != "mean" or not dict(job.constants)["has_labels"]:
+            return step, None
+        (weights,) = program.add(step.varied(self.label_weight, unrounded.job.results, {}))
+        if ("weight", None) in job.constants:
+            return step, _over_terms(program, unrounded, options, SUM.combine, weights)
+        scale = _over_terms(program, unrounded, options, _weight_scale, weights)
+        total = _over_terms(program, unrounded, options, _total_weight, weights, scale=scale)
+        return step.varied(job.formula, job.results, {"weight_scale": scale}), total
+
+
+# A weighted mean does not depend on the scale of its weights. So they are brought near 1, where
+# neither their sum nor their products with the losses can overflow or underflow.
+
+
+def _weight_scale(xp: Math, terms: Array) -> tuple[Array]:
+    """The power of two that brings the largest weight near 1, or 0 if that weight is infinite."""
+    peak = xp.row_max(xp.abs(terms))
+    scale = xp.where(peak == math.inf, 0.0, 1.0)
+    peak = xp.where(xp.isfinite(peak) & (peak > 0.0), peak, 1.0)
+    widest = (511, 256, 128, 64) if xp.working_dtype == "float64" else (63,)
+    for binades in (*widest, 32, 16, 8, 4, 2, 1):  # their sum keeps the scale a normal number
+        up, down = 2.0**binades, 2.0**-binades
+        factor = xp.where(peak > 0.5 * up, down, xp.where(peak > down, 1.0, up))
+        peak, scale = peak * factor, scale * factor
+    return (scale,)
+
+
+def rescaled(xp: Math, weight: Array, scale: Array) -> Array:
+    """weight · scale. With a scale of 0, the infinite weights count equally and no others count."""
+    is_leader = xp.isinf(weight) & (scale == 0.0)
+    return xp.where(is_leader, xp.where(weight > 0.0, 1.0, -1.0), weight * scale)
+
+
+def _total_weight(xp: Math, terms: Array, scale: Array) -> tuple[Array]:
+    return (xp.row_sum(rescaled(xp, terms, scale)),)
 
 
 def _has_labels(specs: Specs) -> bool:
@@ -156,7 +194,7 @@ def _reduce(
     program: Program, step: Step, options: Arguments, terms: View, divisor: View | None
 ) -> View:
     formula = SUM.combine if options["reduction"] == "sum" else _mean
-    return _over_terms(program, step, options, formula, terms, divisor)
+    return _over_terms(program, step, options, formula, terms, divisor=divisor)
 
 
 def _over_terms(
@@ -165,11 +203,11 @@ def _over_terms(
     options: Arguments,
     formula: Formula,
     terms: View,
-    divisor: View | None = None,
+    **others: View | None,
 ) -> View:
     """Add a job whose row is all the terms of `step`, and whose result has their dtype."""
     (shape, dtype), row = step.job.results[0], _reduced_axes(options)
-    operands = {"terms": terms} if divisor is None else {"terms": terms, "divisor": divisor}
+    operands = {"terms": terms} | {name: view for name, view in others.items() if view}
     result = ArraySpec(collapsed(shape, row), dtype)
     job = Job(formula, tuple(operands), shape, row, step.job.dtype, (result,))
     return program.add(Step(job, tuple(operands.values())))[0]

@@ -13,6 +13,11 @@ def weighted(xp: Math, weight: Array, x: Array) -> Array:
     return weight * xp.where((weight == 0.0) & xp.isinf(x), 0.0, x)
 
 
+def product(xp: Math, a: Array, b: Array) -> Array:
+    """a · b, except that 0 times an infinity is 0, whichever of the two is the 0."""
+    return weighted(xp, xp.where(xp.isinf(a) & (b == 0.0), 0.0, a), b)
+
+
 def nan_or_zero(xp: Math, x: Array) -> Array:
     """NaN where x is NaN and 0 elsewhere. The same holds for its derivative.
 

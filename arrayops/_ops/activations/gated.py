@@ -106,7 +106,9 @@ class _Normal:
 
     def value(self, xp: Math, x: Array) -> Array:
         a, ratio, e = self._parts(xp, x)
-        return xp.where(x > 0.0, x, 0.0) - (e * (a * ratio)).value
+        tail = e * ratio
+        # As x - x·Φ(-x), a tiny x would have a subnormal second term, which JAX flushes to 0.
+        return xp.where(x > 0.0, x * (1.0 - tail.significand), 0.0 - (tail * a).value)
 
     def slope(self, xp: Math, x: Array) -> Array:
         a, ratio, e = self._parts(xp, x)

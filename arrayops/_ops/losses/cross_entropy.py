@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
 from arrayops._definition import Bounds, ClassLoss, Loss, Op, Rowwise, public
-from arrayops._definition.losses import IGNORED, OUT_OF_RANGE
+from arrayops._definition.losses import IGNORED, OUT_OF_RANGE, rescaled
 from arrayops._definition.options import between, one_of, optional_integer
 from arrayops._formula import Math, Numbers, Partials, tail_factor, tail_shift
 from arrayops._ops.activations.sigmoids import LOG_SIGMOID, SIGMOID
@@ -16,6 +16,7 @@ from arrayops._ops.guards import (
     masked,
     masked_partials,
     nan_or_zero,
+    product,
     weighted,
 )
 from arrayops._ops.logspace.softmax import (
@@ -34,7 +35,7 @@ _REDUCTION = {"reduction": one_of("mean", "sum", "none")}
 
 
 def _times(xp: Math, weight: Array | None, x: Array) -> Array:
-    return x if weight is None else weighted(xp, weight, x)
+    return x if weight is None else product(xp, weight, x)
 
 
 # cross_entropy
@@ -78,16 +79,24 @@ def _classes(
 
 
 def _cross_entropy(xp: Math, logits: Array, **operands: Any) -> Array:
-    keep, _, _, mass = _classes(xp, **operands)
+    keep, _, weight, mass = _classes(xp, **operands)
     half = half_below_peak(xp, logits, keep)
     log_total = log_sum_below_peak(xp, xp.nonpositive(2.0 * half))
-    return xp.row_sum(mass) * log_total - 2.0 * xp.row_sum(weighted(xp, mass, half))
+    halves = (weighted if weight is None else product)(xp, mass, half)
+    return product(xp, xp.row_sum(mass), log_total) - 2.0 * xp.row_sum(halves)
+
+
+def _rescaled(xp: Math, weight_scale: Array | None = None, **operands: Any) -> dict[str, Any]:
+    """The operands, with the weights at the scale that a mean of labels has chosen."""
+    if weight_scale is None:
+        return operands
+    return operands | {"weight": rescaled(xp, operands["weight"], weight_scale)}
 
 
 def _cross_entropy_partials(
     xp: Math, logits: Array, mean: Array | None = None, **operands: Any
 ) -> dict[str, tuple[Array, Array]]:
-    keep, share, weight, mass = _classes(xp, **operands)
+    keep, share, weight, mass = _classes(xp, **_rescaled(xp, **operands))
     p, dropped = xp.apply(SOFTMAX, x=logits, where=keep), is_dropped(xp, logits, keep)
     # A target on a masked or -inf class makes the loss infinite, and the row's gradient 0.
     is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)
@@ -100,6 +109,7 @@ def _cross_entropy_partials(
     if mean is not None:  # the mean's divisor also depends on each label's weight
         is_label = (xp.position() == operands["target"]) & ~xp.isinf(mean)
         partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
+        partials["weight"] = partials["weight"] * operands["weight_scale"]
     return {name: (partial, is_off) for name, partial in partials.items()}
 
 
@@ -128,7 +138,7 @@ CROSS_ENTROPY = ClassLoss(
     by_entry=("weight",),
     optional=("weight", "where"),
     options={"ignore_index": optional_integer, "label_smoothing": between(0, 1), **_REDUCTION},
-    value=lambda xp, **operands: xp.apply(_ROW_LOSSES, **operands),
+    value=lambda xp, **operands: xp.apply(_ROW_LOSSES, **_rescaled(xp, **operands)),
     label_weight=_label_weight,
     bounds=Bounds(value=6, first=9, second=10, half=0.502),
     **_ROW_LOSS,
@@ -206,10 +216,15 @@ def _binary(
 ) -> Array:
     no, yes = 1.0 - target, _times(xp, pos_weight, target)
     t = xp.minus_abs(logits)
-    if weight is not None:
-        no, yes = weighted(xp, no, weight), weighted(xp, yes, weight)
-    bend = (xp.scaled_exp(t).log1p() * (no + yes)).value
-    return bend - weighted(xp, xp.where(logits > 0.0, no, yes), t)
+    if weight is None and pos_weight is None:
+        bend = (xp.scaled_exp(t).log1p() * (no + yes)).value
+        return bend - weighted(xp, xp.where(logits > 0.0, no, yes), t)
+    no, yes = _times(xp, weight, no), _times(xp, weight, yes)
+    # log(1 + e^t) may underflow, but only an infinite logit makes it 0 beside an infinite weight.
+    is_infinite = xp.isinf(no + yes)
+    bend = (xp.scaled_exp(t).log1p() * xp.where(is_infinite, 0.0, no + yes)).value
+    bend = xp.where(is_infinite & xp.isfinite(t), no + yes, bend)
+    return bend - product(xp, xp.where(logits > 0.0, no, yes), t)
 
 
 def _binary_partials(
@@ -225,16 +240,17 @@ def _binary_partials(
         # For a large t, the sigmoid's slope is so small a subnormal that rounding may double it,
         # and a large weight would magnify that error. Replacing t with inf makes the slope 0.
         near = xp.where(t > -math.log(xp.smallest_normal / 1024), math.inf, t + tail_shift(xp, t))
-        return _times(xp, weight, share * xp.apply(SIGMOID, x=near)) * tail_factor(xp, t)
+        term = product(xp, share, xp.apply(SIGMOID, x=near))
+        return _times(xp, weight, term) * tail_factor(xp, t)
 
     if_no, if_yes = -xp.apply(LOG_SIGMOID, x=-logits), -xp.apply(LOG_SIGMOID, x=logits)
     if pos_weight is not None:
-        partials["target"] = weighted(xp, pos_weight, if_yes) - if_no + nan_or_zero(xp, target)
+        partials["target"] = product(xp, pos_weight, if_yes) - if_no + nan_or_zero(xp, target)
         partials["pos_weight"] = weighted(xp, target, if_yes)
     partials = {name: _times(xp, weight, partial) for name, partial in partials.items()}
     return partials | {
         "logits": weighted_sigmoid(no, logits) - weighted_sigmoid(yes, -logits),
-        "weight": weighted(xp, no, if_no) + weighted(xp, yes, if_yes),
+        "weight": weighted(xp, no, if_no) + product(xp, yes, if_yes),
     }
 
 

@@ -40,6 +40,11 @@ def _cross_entropy(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     }.items():
         yield edge(name, arguments, value=inf, **flat)
     yield edge("weight 0 on -inf", labelled([1, -inf], 1, weight=[1, 0]), value=0, **flat)
+    for name, size in {"huge": format.largest, "tiny": format.tiny, "infinite": inf}.items():
+        heavy = labelled([[2, 2], [2, 2]], [0, 0], weight=[size, 1])
+        yield edge(f"{name} weights", heavy, value=LOG2, gradients={"logits": [[-0.25, 0.25]] * 2})
+    summed = labelled([[1, 2], [0, -inf]], [1, 0], weight=[inf, inf], reduction="none")
+    yield edge("an infinite weight on the peak", summed, value=[inf, 0])
     masked = {"where": [True, False, True], "weight": [1, nan, 1]} | smooth
     halves = {"logits": [-0.25, 0, 0.25]}
     yield edge("smoothing", labelled([2, nan, 2], 0) | masked, value=LOG2, gradients=halves)
@@ -67,6 +72,15 @@ def _binary_cross_entropy(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("limits", arguments, value=value, gradients={"logits": first}, second=second)
     wrong = {"logits": [-inf, -inf], "target": [1, 1]}
     yield edge("weights of 0", wrong | {"weight": [0, 1], "pos_weight": [1, 0]}, value=0, tangent=0)
+    for name, arguments, loss, slope in [
+        ("no positives", {"target": [0], "pos_weight": [inf]}, LOG2, 0.5),
+        ("weight 0 on inf", {"target": [1], "pos_weight": [inf], "weight": [0]}, 0, 0),
+        ("inf on pos_weight 0", {"target": [1], "pos_weight": [0], "weight": [inf]}, 0, 0),
+        ("an infinite weight", {"target": [0], "weight": [inf]}, inf, inf),
+    ]:
+        yield edge(name, {"logits": [0]} | arguments, value=loss, gradients={"logits": slope})
+    sure = {"logits": [2000, inf, -inf], "target": [1, 1, 1], "reduction": "none"}
+    yield edge("an infinite pos_weight", sure | {"pos_weight": [inf]}, value=[inf, 0, inf])
     small = {"logits": [2.0**-12], "target": [0.25]}
     yield edge("a small logit", small, gradients={"target": -(2.0**-12)})
 
