@@ -32,7 +32,8 @@ from arrayops._ops.logspace.softmax import (
 )
 from arrayops._ops.logspace.xlogy import xlog1py, xlogy
 from arrayops._ops.losses.cross_entropy import binary_cross_entropy_with_logits, cross_entropy
-from arrayops._ops.losses.entropy import entropy_with_logits, kl_div_with_logits
+from arrayops._ops.losses.entropy import entropy_with_logits
+from arrayops._ops.losses.kl_div import kl_div_with_logits
 from arrayops._ops.norms.norms import (
     cosine_similarity,
     layer_norm,

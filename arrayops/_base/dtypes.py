@@ -11,6 +11,7 @@ WORKING_DTYPE = {
 """The dtype in which input of each dtype is computed."""
 
 SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": 2.0**-1022}
+EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 LARGEST = {"float32": (2 - 2.0**-23) * 2.0**127, "float64": (2 - 2.0**-52) * 2.0**1023}
 
 ITEM_SIZE = {"bool": 1, "integer": 4, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}

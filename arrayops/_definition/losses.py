@@ -13,7 +13,7 @@ from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import axes
 from arrayops._definition.rowwise import Rowwise
-from arrayops._formula import SUM, Formula, Math, Numbers
+from arrayops._formula import SUM, Formula, Math, Numbers, normalising_power
 from arrayops._program import ArraySpec, Job, Program, Step, View
 
 IGNORED, OUT_OF_RANGE = 2**31 - 1, 2**31 - 2
@@ -146,14 +146,7 @@ class ClassLoss(Loss, Rowwise):
 def _weight_scale(xp: Math, terms: Array) -> tuple[Array]:
     """The power of two that brings the largest weight near 1, or 0 if that weight is infinite."""
     peak = xp.row_max(xp.abs(terms))
-    scale = xp.where(peak == math.inf, 0.0, 1.0)
-    peak = xp.where(xp.isfinite(peak) & (peak > 0.0), peak, 1.0)
-    widest = (511, 256, 128, 64) if xp.working_dtype == "float64" else (63,)
-    for binades in (*widest, 32, 16, 8, 4, 2, 1):  # their sum keeps the scale a normal number
-        up, down = 2.0**binades, 2.0**-binades
-        factor = xp.where(peak > 0.5 * up, down, xp.where(peak > down, 1.0, up))
-        peak, scale = peak * factor, scale * factor
-    return (scale,)
+    return (xp.where(peak == math.inf, 0.0, normalising_power(xp, peak)),)
 
 
 def rescaled(xp: Math, weight: Array, scale: Array) -> Array:

@@ -53,6 +53,9 @@ FUNCTIONS: dict[str, Signatures] = {
     # gaussian(x, k) is e^(k - x²/2) with no error from rounding x². It needs 0 <= x < 64 and a
     # whole k <= x²/2.
     "gaussian": _BINARY,
+    # exp_below(x, peak) is e^(x - peak) with no error from rounding the difference. It needs
+    # x <= peak. It is exactly 1 where they are equal, even at +inf, but 0 where both are -inf.
+    "exp_below": _BINARY,
     # The number of entries in a row, and each entry's index in a row of one axis.
     "row_size": {(): "float"},
     "position": {(): "int"},
@@ -113,6 +116,12 @@ class Numbers(tuple[float, ...]):
 def added(terms: Iterable[Array]) -> Array:
     """The sum of the terms. Python's `sum` adds a 0, which costs a pass and the sign of -0."""
     return reduce(add, terms)
+
+
+def subtraction_error(a: Array, b: Array, difference: Array) -> Array:
+    """What rounding took from difference = a - b, exactly. This is Knuth's two-sum."""
+    nearly_b = a - difference
+    return (a - (difference + nearly_b)) + (nearly_b - b)
 
 
 def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:

@@ -59,3 +59,17 @@ def tail_shift(xp: Any, t: Array) -> Array:
 def tail_factor(xp: Any, t: Array) -> Array:
     """The factor of e^t, which undoes `tail_shift`."""
     return xp.where(t < _TAIL, math.exp(-_SHIFT), 1.0)
+
+
+def normalising_power(xp: Any, size: Array) -> Array:
+    """The power of two that brings a size to between 1/2 and 1, or as near as a normal one can.
+
+    It is 1 for a size that is 0 or not finite.
+    """
+    size, power = xp.where(xp.isfinite(size) & (size > 0.0), size, 1.0), 1.0
+    widest = (511, 256, 128, 64) if xp.working_dtype == "float64" else (63,)
+    for binades in (*widest, 32, 16, 8, 4, 2, 1):
+        up, down = 2.0**binades, 2.0**-binades
+        factor = xp.where(size > 0.5 * up, down, xp.where(size > down, 1.0, up))
+        size, power = size * factor, factor * power
+    return power

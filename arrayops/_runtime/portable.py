@@ -14,7 +14,7 @@ from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.shapes import padded
 from arrayops._base.typing import Array
 from arrayops._definition.op import Direction, Op
-from arrayops._formula import Math, Numbers
+from arrayops._formula import Math, Numbers, subtraction_error
 from arrayops._program import Job
 from arrayops._runtime.bound_op import BoundOp, specs_of, split
 from arrayops._runtime.scans import DECAYING_SUM, MAXIMUM, Scan, states_before
@@ -122,8 +122,27 @@ class _LibraryMath(Math):
         return x
 
     def _minus_abs(self, x: Array) -> Array:
-        may_be_differentiated = self._adapter.is_recording([x]) or self._adapter.is_traced([x])
-        return self._xp.where(x > 0.0, -x, x) if may_be_differentiated else -self._xp.abs(x)
+        return self._xp.where(x > 0.0, -x, x) if self._is_followed(x) else -self._xp.abs(x)
+
+    def _is_followed(self, x: Array) -> bool:
+        """Whether autodiff or a compiler sees the formula's steps."""
+        return self._adapter.is_recording([x]) or self._adapter.is_traced([x])
+
+    def _exp_below(self, x: Array, peak: Array) -> Array:
+        xp, where = self._xp, self.where
+        peak = where(peak == -math.inf, 0.0, peak)
+        if self._is_followed(x):
+            t = where(x == math.inf, 0.0, x - peak)
+            e = xp.exp(t)
+            return e + e * where(t > -1e3, subtraction_error(x, peak, t), 0.0)
+        # This takes fewer passes, but its derivative could overflow. Subtracting the shift from x
+        # is exact, and it keeps e^(peak - shift) between 1 and overflow.
+        reach, floor = float(int(-math.log(self.smallest_normal))), xp.floor(peak)
+        shift = floor - where(floor > reach, reach, where(floor > 0.0, floor, 0.0))
+        is_small = xp.abs(peak) < 3.0 * reach
+        e = xp.exp(x - xp.where(is_small, shift, peak))
+        e /= xp.exp(where(is_small, peak - shift, 0.0))
+        return where(x == peak, 1.0, e)
 
     def _gaussian(self, x: Array, shift: Array) -> Array:
         xp = self._xp

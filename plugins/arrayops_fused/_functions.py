@@ -50,18 +50,19 @@ _LN2_ROUNDING = 2.3190468138462996e-17  # ln 2 minus its nearest float64
 class _Format(NamedTuple):
     fraction_bits: int
     bias: int
-    ln2_high: float
-    """ln 2 with so few digits that its product with any exponent is exact."""
+    ln2_step: float
+
+    @property
+    def ln2_high(self) -> float:
+        """ln 2 as a multiple of a step so coarse that its product with any exponent is exact."""
+        return round(_LN2 / self.ln2_step) * self.ln2_step
 
     @property
     def ln2_low(self) -> float:
         return (_LN2 - self.ln2_high) + _LN2_ROUNDING
 
 
-_FORMATS = {
-    "float32": _Format(23, 127, round(_LN2 * 2**15) / 2**15),
-    "float64": _Format(52, 1023, round(_LN2 * 2**40) / 2**40),
-}
+_FORMATS = {"float32": _Format(23, 127, 2.0**-15), "float64": _Format(52, 1023, 2.0**-40)}
 
 # 2^k cannot be built below the normal range. 2^(k + 64) can, and its product with 2^-64·e^r
 # rounds to a subnormal as it should.
@@ -72,15 +73,35 @@ _EXPM1_REACH = 50.0
 
 def exp(x: Array) -> Array:
     bias = _FORMATS[x.tracer.working_dtype].bias
-    series = (*EXP[x.tracer.working_dtype], 1.0, 1.0)
     floored = _at_least(x, -(bias + _HEADROOM) * _LN2)  # here, the power of 2 becomes 0
     if x.known_to_be == "nonpositive":
-        r, power = _reduce(floored, _HEADROOM)
-        result = _polynomial(r, [term * 2.0**-_HEADROOM for term in series]) * power
-        result.known_to_be = "in [0, 1]"
-        return result
+        return _fraction(*_reduce(floored, _HEADROOM))
     r, power = _reduce(_at_most(floored, (bias + 2) * _LN2), where(x > 0.0, -2.0, _HEADROOM))
-    return _polynomial(r, series) * where(x > 0.0, 4.0, 2.0**-_HEADROOM) * power
+    series = _polynomial(r, (*EXP[x.tracer.working_dtype], 1.0, 1.0))
+    return series * where(x > 0.0, 4.0, 2.0**-_HEADROOM) * power
+
+
+def exp_below(x: Array, peak: Array) -> Array:
+    form = _FORMATS[x.tracer.working_dtype]
+    # A large peak is subtracted at once, which is exact for every x that does not underflow. A
+    # small one is cut like ln 2, and taken off with the multiple of that.
+    is_large = abs(peak) >= 2.0 * (form.bias + 1)
+    shift, small = where(is_large & (peak > -math.inf), peak, 0.0), where(is_large, 0.0, peak)
+    magic = 1.5 * 2.0**form.fraction_bits * (4 * form.ln2_step)
+    high = (small + magic) - magic
+    y = where(x == math.inf, 0.0, x - shift)
+    y = _at_least(y, small - (form.bias + _HEADROOM) * _LN2)
+    k, power = _power_of_two(y - small, _HEADROOM)
+    r = (y - fma(k, form.ln2_high, high)) + fma(k, -form.ln2_low, high - small)
+    return _fraction(r, power)
+
+
+def _fraction(r: Array, power: Array) -> Array:
+    """e^r · power · 2^-64, which is known to be at most 1."""
+    series = (*EXP[r.tracer.working_dtype], 1.0, 1.0)
+    result = _polynomial(r, [term * 2.0**-_HEADROOM for term in series]) * power
+    result.known_to_be = "in [0, 1]"
+    return result
 
 
 def expm1(x: Array) -> Array:
@@ -140,12 +161,17 @@ def nearest_integer(x: Array) -> Array:
 def _reduce(x: Array, extra: Array) -> tuple[Array, Array]:
     """r and 2^(k + extra), where x = k·ln 2 + r and |r| <= ln(2) / 2."""
     form = _FORMATS[x.tracer.working_dtype]
+    k, power = _power_of_two(x, extra)
+    return fma(k, -form.ln2_low, fma(k, -form.ln2_high, x)), power
+
+
+def _power_of_two(x: Array, extra: Array) -> tuple[Array, Array]:
+    """The integer k that is nearest x / ln 2, and 2^(k + extra)."""
+    form = _FORMATS[x.tracer.working_dtype]
     # A sum this large has no fraction, so it rounds k and leaves the exponent in its low bits.
     magic = extra + (1.5 * 2.0**form.fraction_bits + form.bias)
     shifted = fma(x, 1 / _LN2, magic)
-    k = shifted - magic
-    r = fma(k, -form.ln2_low, fma(k, -form.ln2_high, x))
-    return r, (shifted.bitcast() << form.fraction_bits).bitcast()
+    return shifted - magic, (shifted.bitcast() << form.fraction_bits).bitcast()
 
 
 def _log1p_near_zero(x: Array) -> Array:
@@ -162,7 +188,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return result
 
 
-def _at_least(x: Array, floor: float) -> Array:
+def _at_least(x: Array, floor: Array) -> Array:
     return where(x < floor, floor, x)  # a NaN fails the test, and so stays a NaN
 
 
@@ -175,7 +201,8 @@ def _bits(x: float, dtype: str) -> int:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (exp, expm1, gaussian, log, log1p, nonpositive, tanh)},
+    **{each.__name__: each for each in (exp, exp_below, expm1, gaussian, log, log1p, tanh)},
+    "nonpositive": nonpositive,
     "round": nearest_integer,
     "minus_abs": lambda x: nonpositive(-abs(x)),
     "isnan": lambda x: x != x,

@@ -51,6 +51,10 @@ FORMULAS = {
         lambda xp, x: x - xp.row_sum(x) / xp.row_size() + xp.row_sum(xp.spread(xp.row_max(x))),
         lambda x: x - x.mean(1, keepdims=True) + x.shape[1] * x.max(1, keepdims=True),
     ),
+    "below the peak": (
+        lambda xp, x: xp.exp_below(x, xp.row_max(x)),
+        lambda x: np.exp(x - x.max(1, keepdims=True)),
+    ),
     "position": (
         lambda xp, x: xp.where(xp.position() + 1 == 5, x, 9.0),
         lambda x: np.where(np.arange(x.shape[1]) == 4, x, 9),

@@ -13,8 +13,8 @@ from arrayops._base.typing import Array, ArrayLike, ArrayT, Data
 from arrayops._definition import Bounds, Matmul, public
 from arrayops._formula import Math
 from arrayops._ops.guards import masked_partials
-from arrayops._ops.logspace.logsumexp import log_sum_exp, log_sum_reducer, peak_and_excess
-from arrayops._ops.logspace.softmax import SOFTMAX
+from arrayops._ops.logspace.logsumexp import log_of_sum, log_sum_reducer
+from arrayops._ops.logspace.softmax import SOFTMAX, below_peak, excess_over_one
 from arrayops._runtime.dispatch import dispatch
 
 
@@ -24,7 +24,9 @@ def _log_products(xp: Math, a: Array, b: Array) -> Array:
 
 
 def _init(xp: Math, a: Array, b: Array) -> tuple[Array, Array]:
-    return peak_and_excess(xp, _log_products(xp, a, b))
+    x = _log_products(xp, a, b)  # it is rounded already, so `xp.exp_below` would gain nothing
+    peak = xp.row_max(x)
+    return peak, excess_over_one(xp, xp.exp(below_peak(xp, x, peak)))
 
 
 def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
@@ -34,7 +36,7 @@ def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
 
 LOGMATMULEXP = Matmul(
     name="logmatmulexp",
-    value=lambda xp, a, b: log_sum_exp(xp, _log_products(xp, a, b)),
+    value=lambda xp, a, b: log_of_sum(xp, *_init(xp, a, b)),
     reducer=log_sum_reducer(_init),
     rule=masked_partials(_partials),
     bounds=Bounds(value=4, first=7, second=10, half=0.502),

@@ -22,23 +22,26 @@ def below_peak(xp: Math, x: Array, peak: Array) -> Array:
     return xp.nonpositive(xp.where(x == math.inf, 0.0, x - shift))
 
 
-def excess_over_one(xp: Math, t: Array, e: Array) -> Array:
-    """Σ e - 1 without cancellation, for e = e^t and t from `below_peak`. A row of -inf gives 0."""
-    # At t = 0, 1 + t has the same value and slope as e^t. Writing it leaves only one use of `e`, so
-    # a compiler need not store that array.
-    peaks = xp.row_sum(xp.where(t == 0.0, 1.0 + t, 0.0))
-    rest = xp.row_sum(xp.where(t == 0.0, 0.0, e))
+def kept_and_peak(xp: Math, x: Array, where: Array | None) -> tuple[Array, Array]:
+    """x with -inf in its masked slots, and the maximum of each row."""
+    x = masked(xp, x, where, -math.inf)
+    return x, xp.row_max(x)
+
+
+def excess_over_one(xp: Math, e: Array) -> Array:
+    """Σ e - 1 without cancellation, for e from `xp.exp_below`. A row of zeros gives 0."""
+    is_peak = e == 1.0
+    peaks, rest = xp.row_sum(xp.where(is_peak, e, 0.0)), xp.row_sum(xp.where(is_peak, 0.0, e))
     return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
 
 
-def log_sum_below_peak(xp: Math, t: Array) -> Array:
-    return xp.log1p(excess_over_one(xp, t, xp.exp(t)))
+def log_sum_below_peak(xp: Math, x: Array, peak: Array) -> Array:
+    return xp.log1p(excess_over_one(xp, xp.exp_below(x, peak)))
 
 
-def half_below_peak(xp: Math, x: Array, where: Array | None) -> Array:
+def half_below_peak(xp: Math, x: Array, peak: Array) -> Array:
     """Half of `below_peak`. It cannot overflow, so it is -inf only where a probability is 0."""
-    x = masked(xp, x, where, -math.inf)
-    return below_peak(xp, 0.5 * x, 0.5 * xp.row_max(x))
+    return below_peak(xp, 0.5 * x, 0.5 * peak)
 
 
 def is_dropped(xp: Math, x: Array, where: Array | None) -> Array:
@@ -98,13 +101,12 @@ def less_share_of_sum(xp: Math, p: Array, v: Array) -> Array:
 
 
 def _softmax(xp: Math, x: Array, where: Array | None) -> Array:
-    x = masked(xp, x, where, -math.inf)
-    e = xp.exp(below_peak(xp, x, xp.row_max(x)))
+    e = xp.exp_below(*kept_and_peak(xp, x, where))
     total = xp.row_sum(e)
     return masked(xp, e * (1.0 / xp.where(total == 0.0, 1.0, total)), where, 0.0)
 
 
-def _softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
+def softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
     """softmax's Jacobian times v. The Jacobian is symmetric, so this is both vjp and jvp."""
     p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
     return xp.where(dropped, 0.0, weighted(xp, p, centred(xp, p, xp.where(dropped, 0.0, v))))
@@ -116,8 +118,8 @@ SOFTMAX: Rowwise = Rowwise(
     optional=("where",),
     value=_softmax,
     rule=Products(
-        vjp=lambda xp, grad, x, where: {"x": _softmax_product(xp, grad, x, where)},
-        jvp=lambda xp, tangents, x, where: _softmax_product(xp, tangents["x"], x, where),
+        vjp=lambda xp, grad, x, where: {"x": softmax_product(xp, grad, x, where)},
+        jvp=lambda xp, tangents, x, where: softmax_product(xp, tangents["x"], x, where),
     ),
     bounds=Bounds(value=7, first=7, second=10, half=0.502),
 )
@@ -166,9 +168,8 @@ def softmax(
 
 
 def _log_softmax(xp: Math, x: Array, where: Array | None) -> Array:
-    x = masked(xp, x, where, -math.inf)
-    t = below_peak(xp, x, xp.row_max(x))
-    return masked(xp, t - log_sum_below_peak(xp, t), where, -math.inf)
+    x, peak = kept_and_peak(xp, x, where)
+    return masked(xp, below_peak(xp, x, peak) - log_sum_below_peak(xp, x, peak), where, -math.inf)
 
 
 def _log_softmax_vjp(xp: Math, grad: Array, x: Array, where: Array | None) -> dict[str, Array]:

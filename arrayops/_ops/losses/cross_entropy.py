@@ -24,6 +24,7 @@ from arrayops._ops.logspace.softmax import (
     SOFTMAX,
     half_below_peak,
     is_dropped,
+    kept_and_peak,
     kept_count,
     less_share_of_sum,
     log_sum_below_peak,
@@ -80,8 +81,8 @@ def _classes(
 
 def _cross_entropy(xp: Math, logits: Array, **operands: Any) -> Array:
     keep, _, weight, mass = _classes(xp, **operands)
-    half = half_below_peak(xp, logits, keep)
-    log_total = log_sum_below_peak(xp, xp.nonpositive(2.0 * half))
+    x, peak = kept_and_peak(xp, logits, keep)
+    half, log_total = half_below_peak(xp, x, peak), log_sum_below_peak(xp, x, peak)
     halves = (weighted if weight is None else product)(xp, mass, half)
     return product(xp, xp.row_sum(mass), log_total) - 2.0 * xp.row_sum(halves)
 

@@ -7,6 +7,7 @@ from arrayops.conformance._reference.arithmetic import Axes
 from arrayops.conformance._reference.autodiff import Node, as_node, difference, given, reciprocal
 from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.rows import Axis, Rows, log_softmax
+from arrayops.conformance._reference.terms import Terms
 
 _softplus = elementwise.forward(elementwise.softplus)
 
@@ -69,8 +70,12 @@ def kl_div_with_logits(
     rows = Rows(p_logits, axis, where)
     p, q, axes = rows.shares, Rows(q_logits, axis, where).shares, rows.axes
     log_p, log_q = (log_softmax(x, axis, where).only(rows.live) for x in (p_logits, q_logits))
+    # The terms cancel for nearly equal rows, which a better formula avoids. The millionth of them
+    # that is left covers the error of this reference itself.
+    terms = (p * (log_p - log_q)).sum(axes).terms
+    size = np.minimum(terms.size, 4 * abs(terms.value) + terms.size / 10**6)
     return Node(
-        (p * (log_p - log_q)).sum(axes).terms,
+        Terms(terms.m, terms.value, size, terms.slack, terms.vanishing),
         (p_logits, lambda g: g * _times_centred(p, log_p - log_q, axes)),
         (q_logits, lambda g: g * (q * p.others(axes) - p * q.others(axes))),
     ).squeeze(axes)

@@ -11,7 +11,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from arrayops.conformance._reference.arithmetic import Axes, floats
 from arrayops.conformance._reference.autodiff import Node, difference, function_of, given
 from arrayops.conformance._reference.formats import Array
-from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
+from arrayops.conformance._reference.terms import (
+    ULPS_PER_EXPONENT,
+    Terms,
+    exponent_slack,
+    may_vanish,
+    term,
+)
 
 Axis = int | Axes | None
 
@@ -89,7 +95,8 @@ def row_axes(axis: Axis, x: Node) -> Axes:
 class Rows:
     """The row sums of b·exp(x), computed relative to each row's maximum, `peak`.
 
-    ``is_rounded`` says that the op computes x and so rounds it, which earns a further allowance.
+    ``is_rounded`` says that the op computes x and so rounds it, which earns an allowance.
+    ``rounds_gaps`` gives the allowance for rounding x - peak alone.
     """
 
     def __init__(
@@ -99,6 +106,7 @@ class Rows:
         where: Array | None,
         b: Node | None = None,
         is_rounded: bool = False,
+        rounds_gaps: bool = False,
     ) -> None:
         m = self.m = x.m
         b = b or given(m, 1.0)
@@ -113,7 +121,11 @@ class Rows:
         self.peak = m.array(np.where(peak > -np.inf, peak, 0))
         self.gaps = m.array(np.where(self.live, self.x.value - self.peak, -np.inf))
 
-        slack = exponent_slack(self.gaps) + is_rounded * exponent_slack(self.x.value)
+        # x - peak must not be rounded, unless it is small or its exponential is subnormal anyway.
+        slack = exponent_slack(self.gaps)
+        is_exact = (floats(self.gaps) > np.log(m.tiny)) & (not (is_rounded or rounds_gaps))
+        slack = np.where(is_exact, np.fmin(slack, ULPS_PER_EXPONENT), slack)
+        slack = slack + is_rounded * exponent_slack(self.x.value)
         self.exps = term(m, m.exp(self.gaps), slack)
         terms = self.exps * self.b.terms
         self.total = terms.summed(lambda a: m.sum(a, self.axes))

@@ -27,7 +27,8 @@ def by_prefixes(x: Node, axis: int, reverse: bool) -> Node:
     size = x.shape[axis]
     kept = np.tri(size, dtype=bool)
     square = rows.reshape((*rows.shape[:-1], 1, size)).broadcast_to((*rows.shape, size))
-    sums = Rows(square, -1, kept.T if reverse else kept).log_sum().reshape(rows.shape)
+    sums = Rows(square, -1, kept.T if reverse else kept, rounds_gaps=True).log_sum()
+    sums = sums.reshape(rows.shape)
     return _reordered(sums, lambda a: np.swapaxes(a, axis, -1))
 
 

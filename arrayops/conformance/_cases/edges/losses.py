@@ -72,13 +72,13 @@ def _binary_cross_entropy(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("limits", arguments, value=value, gradients={"logits": first}, second=second)
     wrong = {"logits": [-inf, -inf], "target": [1, 1]}
     yield edge("weights of 0", wrong | {"weight": [0, 1], "pos_weight": [1, 0]}, value=0, tangent=0)
-    for name, arguments, loss, slope in [
+    for name, weights, loss, slope in [
         ("no positives", {"target": [0], "pos_weight": [inf]}, LOG2, 0.5),
         ("weight 0 on inf", {"target": [1], "pos_weight": [inf], "weight": [0]}, 0, 0),
         ("inf on pos_weight 0", {"target": [1], "pos_weight": [0], "weight": [inf]}, 0, 0),
         ("an infinite weight", {"target": [0], "weight": [inf]}, inf, inf),
     ]:
-        yield edge(name, {"logits": [0]} | arguments, value=loss, gradients={"logits": slope})
+        yield edge(name, {"logits": [0]} | weights, value=loss, gradients={"logits": slope})
     sure = {"logits": [2000, inf, -inf], "target": [1, 1, 1], "reduction": "none"}
     yield edge("an infinite pos_weight", sure | {"pos_weight": [inf]}, value=[inf, 0, inf])
     small = {"logits": [2.0**-12], "target": [0.25]}
