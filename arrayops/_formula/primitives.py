@@ -25,6 +25,7 @@ Signatures: TypeAlias = Mapping[tuple[Kind, ...], Kind]
 _UNARY: Signatures = {("float",): "float"}
 _BINARY: Signatures = {("float", "float"): "float"}
 _TEST: Signatures = {("float",): "bool"}
+_CHOICE: Signatures = {("bool", "float", "float"): "float"}
 _LOGIC: Signatures = {("bool", "bool"): "bool"}
 
 OPERATORS: dict[str, Signatures] = {
@@ -45,7 +46,8 @@ FUNCTIONS: dict[str, Signatures] = {
     # As in the Array API.
     **dict.fromkeys(["abs", "exp", "expm1", "log", "log1p", "round", "sqrt", "tanh"], _UNARY),
     **dict.fromkeys(["isfinite", "isinf", "isnan"], _TEST),
-    "where": {("bool", "float", "float"): "float"},
+    # `where_rarely` is `where` for a condition that seldom holds. Formulas use it through `rarely`.
+    **dict.fromkeys(["where", "where_rarely"], _CHOICE),
     # x itself, with the promise that it is not above 0. A kernel then skips range checks.
     "nonpositive": _UNARY,
     # -|x|, which is nonpositive. Unlike abs, it has a derivative at 0.
@@ -97,6 +99,13 @@ class Math(ABC):
     def apply(self, op: Any, **operands: Any) -> Array:
         """Another op's value, which autodiff will differentiate by that op's own rule."""
         return op.value(self, **operands)
+
+    def rarely(self, condition: Array, rescue: Formula, usual: Array, **operands: Array) -> Array:
+        """For each row, `rescue(xp, **operands)` if the condition holds, and otherwise `usual`.
+
+        A kernel skips the rescue's passes over a row that does not need them.
+        """
+        return self.where_rarely(condition, rescue(self, **operands), usual)
 
     def scaled_exp(self, t: Array) -> Scaled:
         """e^t for t <= 0, in a form that keeps its digits below the normal range."""

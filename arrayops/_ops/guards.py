@@ -64,3 +64,8 @@ def nan_unless(xp: Math, is_inside: Array) -> Array:
 def is_below_normal(xp: Math, x: Array) -> Array:
     """Whether x is 0 or subnormal."""
     return xp.abs(x) < xp.smallest_normal
+
+
+def power_of_two(xp: Math, exponent: int) -> float:
+    """2^exponent in float32. In float64, whose range is 8 times as wide, it is 2^(8·exponent)."""
+    return 2.0 ** (exponent * (8 if xp.working_dtype == "float64" else 1))

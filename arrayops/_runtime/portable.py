@@ -14,9 +14,10 @@ from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.shapes import padded
 from arrayops._base.typing import Array
 from arrayops._definition.op import Direction, Op
-from arrayops._formula import Math, Numbers, subtraction_error
+from arrayops._formula import Formula, Math, Numbers, subtraction_error
 from arrayops._program import Job
 from arrayops._runtime.bound_op import BoundOp, specs_of, split
+from arrayops._runtime.precision import can_read
 from arrayops._runtime.scans import DECAYING_SUM, MAXIMUM, Scan, states_before
 
 priority = -100
@@ -109,6 +110,21 @@ class _LibraryMath(Math):
         aligned = [reshape(adapter, arrays[name], shape) for name, shape in shapes.items()]
         return adapter.differentiate(PortableOp(op, tuple(shapes), options, False), aligned)
 
+    def rarely(self, condition: Array, rescue: Formula, usual: Array, **operands: Array) -> Array:
+        xp, adapter, axes = self._xp, self._adapter, self._job.axes
+        rows = usual.shape[: usual.ndim - len(axes)]
+        may_pick = rows and axes == tuple(range(-len(axes), 0)) and not self._is_followed(usual)
+        if not (may_pick and can_read(adapter, usual) and adapter.is_writable(usual)):
+            return super().rarely(condition, rescue, usual, **operands)
+        picked = xp.reshape(condition, rows)
+        if not xp.any(picked):
+            return usual
+        for name, x in operands.items():
+            operands[name] = xp.broadcast_to(x, (*rows, *x.shape[len(rows) :]))[picked]
+        result = xp.asarray(usual, copy=True)
+        result[picked] = rescue(self, **operands)
+        return result
+
     def as_array(self, x: Array) -> Array:
         is_number = type(x) is float or type(x) is int
         return self._xp.full((), x, dtype=self._dtype, device=self._device) if is_number else x
@@ -117,6 +133,9 @@ class _LibraryMath(Math):
         for axis in axes:
             x = self._adapter.execution_part.sum(x, axis, self._job.is_pairwise)
         return x
+
+    def _where_rarely(self, condition: Array, x: Array, y: Array) -> Array:
+        return self._xp.where(condition, x, y)
 
     def _nonpositive(self, x: Array) -> Array:
         return x

@@ -23,6 +23,8 @@ class Pass(NamedTuple):
     """Accumulated by the loop. The last pass has none; it gives the outputs."""
     scans: tuple[int, ...]
     """Carried from entry to entry by the loop, and written to scratch memory."""
+    condition: int | None
+    """If there is one, only a row for which it holds needs this pass."""
 
 
 @lru_cache(maxsize=1024)
@@ -52,11 +54,13 @@ def schedule(
         reductions = [i for i in depth if nodes[i].op in REDUCTIONS and depth[i] == level + 1]
         scans = [i for i in depth if nodes[i].op in SCANS and depth[i] == level + 1]
         roots = [arg for i in reductions + scans for arg in nodes[i].args] or outputs
-        if worth_keeping is not None:
+        known = [i for i in depth if depth[i] <= level and not nodes[i].in_row]
+        condition = None if scans else _rare_condition(graph, outputs, reductions, known)
+        if worth_keeping is not None and condition is None:
             _keep_what_is_costly(graph, roots, first_pass, kept, worth_keeping)
         entries = _needed_in_row(graph, roots, kept)
         kept.update(scans)
-        for index in entries + scans:
+        for index in entries + scans if condition is None else ():
             first_pass.setdefault(index, level)
         per_row = [i for i in depth if depth[i] == level and not nodes[i].in_row]
         passes.append(
@@ -67,12 +71,25 @@ def schedule(
                 kept=(),
                 reductions=tuple(reductions),
                 scans=tuple(scans),
+                condition=condition,
             )
         )
     return tuple(
         each._replace(kept=tuple(sorted(i for i in kept - {*packed} if first_pass[i] == level)))
         for level, each in enumerate(passes)
     )
+
+
+def _rare_condition(
+    graph: Graph, outputs: Iterable[int], reductions: list[int], known: Container[int]
+) -> int | None:
+    """The condition of a `where_rarely` whose rare branch is the only use of these reductions."""
+    for index, node in enumerate(graph.nodes):
+        if reductions and node.op == "where_rarely" and node.args[0] in known:
+            condition, _, usual = node.args
+            if {*reductions}.isdisjoint(graph.needed([*outputs, usual], {index})):
+                return condition
+    return None
 
 
 def _needed_in_row(graph: Graph, roots: Iterable[int], kept: set[int]) -> list[int]:

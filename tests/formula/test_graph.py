@@ -55,6 +55,12 @@ FORMULAS = {
         lambda xp, x: xp.exp_below(x, xp.row_max(x)),
         lambda x: np.exp(x - x.max(1, keepdims=True)),
     ),
+    "a rare branch": (
+        lambda xp, x: (
+            x + xp.rarely(xp.row_max(x) > 2.5, lambda xp, x: xp.row_sum(x * x), xp.row_sum(x), x=x)
+        ),
+        lambda x: x + np.where(x.max(1) > 2.5, (x * x).sum(1), x.sum(1))[:, None],
+    ),
     "position": (
         lambda xp, x: xp.where(xp.position() + 1 == 5, x, 9.0),
         lambda x: np.where(np.arange(x.shape[1]) == 4, x, 9),

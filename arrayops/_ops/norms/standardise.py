@@ -10,6 +10,7 @@ from arrayops._base.typing import Array
 from arrayops._definition import Rowwise
 from arrayops._definition.options import finite
 from arrayops._formula import LargePartial, Math, Partials, Products
+from arrayops._ops.guards import power_of_two
 from arrayops._ops.pairwise.distances import guarded_sqrt, over_length
 
 Size: TypeAlias = Literal["length", "rms", "deviation"]
@@ -22,10 +23,6 @@ Size: TypeAlias = Literal["length", "rms", "deviation"]
 _SCALES = ((44, -28), (72, -56), (100, -84), (-20, 60), (-80, 124))
 
 
-def _power(xp: Math, binades: int) -> float:
-    return 2.0 ** (binades * (8 if xp.working_dtype == "float64" else 1))
-
-
 def _scale(xp: Math, x: Array, eps: Array | None) -> Array:
     """The power of two that keeps the row's squares in range, or 0 if an entry is infinite."""
     peak = xp.row_max(xp.abs(x))
@@ -33,8 +30,8 @@ def _scale(xp: Math, x: Array, eps: Array | None) -> Array:
         peak = xp.where(peak < xp.sqrt(eps), xp.sqrt(eps), peak)
     scale: Array = 1.0
     for edge, binades in _SCALES:
-        is_beyond = peak > _power(xp, edge) if edge > 0 else peak < _power(xp, edge)
-        scale = xp.where(is_beyond, _power(xp, binades), scale)
+        is_beyond = peak > power_of_two(xp, edge) if edge > 0 else peak < power_of_two(xp, edge)
+        scale = xp.where(is_beyond, power_of_two(xp, binades), scale)
     return xp.where(peak == math.inf, 0.0, scale)
 
 
@@ -83,7 +80,7 @@ def _standardised(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:
 
 def _boost_root(xp: Math, scale: Array) -> Array:
     """The square root of a factor that keeps a tiny row's size from being subnormal, or 1."""
-    return xp.where(scale > _power(xp, 64), _power(xp, 32), 1.0)
+    return xp.where(scale > power_of_two(xp, 64), power_of_two(xp, 32), 1.0)
 
 
 def _boosted_size(xp: Math, x: Array, size: Size, eps: Array | None) -> Array:

@@ -11,7 +11,8 @@ from typing import Literal
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
 from arrayops._definition import Bounds, Op, Pairwise, Rowwise, public
 from arrayops._definition.options import count, flag, one_of
-from arrayops._formula import Math, Partials, Products
+from arrayops._formula import Formula, Math, Partials, Products
+from arrayops._ops.guards import power_of_two
 from arrayops._runtime.dispatch import dispatch
 
 PAIR_OPTIONS = {"feature_ndims": count, "paired": flag}
@@ -68,10 +69,33 @@ def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
 # cdist
 
 
+def _is_out_of_range(xp: Math, square: Array) -> Array:
+    """Whether a sum of squares has overflowed, or may have lost terms to underflow."""
+    return (square < power_of_two(xp, -100)) | (square == math.inf)
+
+
+def _rescaling(xp: Math, square: Array, sign: int = 1) -> Array:
+    """The power of two that brings an offset's square into range, or for -1 its inverse."""
+    return xp.where(square < 1.0, power_of_two(xp, 100 * sign), power_of_two(xp, -80 * sign))
+
+
+def _rescaled_length(xp: Math, offset: Array, square: Array) -> Array:
+    scaled = offset * _rescaling(xp, square)
+    return guarded_sqrt(xp, xp.row_sum(scaled * scaled))
+
+
+def _rescued_length(xp: Math, offset: Array, square: Array) -> Array:
+    return _rescaled_length(xp, offset, square) * _rescaling(xp, square, -1)
+
+
 def _length(xp: Math, offset: Array) -> Array:
-    # A subnormal square has lost its digits, so such points count as equal.
-    square = xp.row_sum(offset * offset)
-    return guarded_sqrt(xp, xp.where(square < xp.smallest_normal, 0.0, square))
+    return _root(xp, offset, xp.row_sum(offset * offset), _rescued_length)
+
+
+def _root(xp: Math, offset: Array, square: Array, rescue: Formula) -> Array:
+    is_out = _is_out_of_range(xp, square)
+    usual = xp.sqrt(xp.where(is_out, 1.0, square))
+    return xp.rarely(is_out, rescue, usual, offset=offset, square=square)
 
 
 def over_length(xp: Math, v: Array, length: Array) -> Array:
@@ -79,9 +103,12 @@ def over_length(xp: Math, v: Array, length: Array) -> Array:
 
 
 def _direction(xp: Math, x: Array) -> Array:
-    length = _length(xp, x)
+    # The length stays rescaled, since it may be out of range where the direction is not.
+    square = xp.row_sum(x * x)
+    length = _root(xp, x, square, _rescaled_length)
+    scale = xp.where(_is_out_of_range(xp, square), _rescaling(xp, square), 1.0)
     is_infinite = xp.isinf(x) & xp.isinf(length)
-    return xp.where(is_infinite, xp.where(x > 0.0, 1.0, -1.0), over_length(xp, x, length))
+    return xp.where(is_infinite, xp.where(x > 0.0, 1.0, -1.0), over_length(xp, x * scale, length))
 
 
 def _direction_product(xp: Math, v: Array, x: Array) -> Array:

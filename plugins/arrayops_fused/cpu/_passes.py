@@ -143,7 +143,8 @@ class Passes:
             for array, spacing in enumerate(kernel.spacings)
             if spacing == "contiguous" and array - first_output not in kernel.folded
         ]
-        early = kernel.passes[1:-1] or kernel.passes
+        usual = [step for step in kernel.passes if step.condition is None]
+        early = usual[1:-1] or usual
         longest = sorted(early, key=lambda step: -len(step.body))
         for turn, array in enumerate(arrays):
             if each is longest[turn % len(longest)]:
@@ -181,7 +182,14 @@ class Passes:
 
     def _reduce(self, each: Pass, known: dict[int, Value]) -> dict[int, Value]:
         reduce = self._reduce_along if self.kernel.is_along else self._reduce_across
-        return dict(zip(each.reductions, reduce(each, known), strict=True))
+        if each.condition is None:
+            return dict(zip(each.reductions, reduce(each, known), strict=True))
+        b, count = self.builder, None if self.kernel.is_along else self.count
+        totals = [cgutils.alloca_once_value(b, self.vectors.constant(0.0)) for _ in each.reductions]
+        with b.if_then(self.vectors.any(known[each.condition], count), likely=False):
+            for total, value in zip(totals, reduce(each, known), strict=True):
+                b.store(value, total)
+        return {node: b.load(total) for node, total in zip(each.reductions, totals, strict=True)}
 
     def _over_segments(self, node: int) -> Value:
         total = self._new_total(self.kernel.nodes[node], True)

@@ -86,6 +86,13 @@ class Vectors:
             return self._int(node.detail)
         if node.op == "bitcast":
             return builder.bitcast(args[0], self.floats if node.kind == "float" else self._ints)
+        if node.op == "where_rarely":
+            # LLVM moves whatever only the rare branch uses into that branch.
+            result = cgutils.alloca_once(builder, self.floats)
+            builder.store(args[2], result)
+            with builder.if_then(self.any(args[0], None), likely=False):
+                builder.store(builder.select(*args), result)
+            return builder.load(result)
         if node.op in _COMPARISONS:
             compare = builder.icmp_unsigned if args[0].type == self._ints else builder.fcmp_ordered
             return compare(_COMPARISONS[node.op], *args)
@@ -111,6 +118,12 @@ class Vectors:
         return (
             vector if count is None else self.builder.select(self._are_first(count), vector, fill)
         )
+
+    def any(self, condition: Value, count: Value | None) -> Value:
+        """Whether the condition holds in any of the first `count` lanes."""
+        in_use = self.first_lanes(count, condition, condition.type(None))
+        bits = ir.IntType(self.lanes)
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(in_use, bits), bits(0))
 
     def _are_first(self, count: Value) -> Value:
         return self.builder.icmp_signed("<", self._lane_numbers, self.count_from(count, 0))

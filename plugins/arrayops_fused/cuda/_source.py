@@ -35,6 +35,7 @@ _EXPRESSIONS = {
     "or": "{} | {}",
     "not": "!{}",
     "where": "{} ? {} : {}",
+    "where_rarely": "{} ? {} : {}",
     "shift_left": "{} << {}",
     "shift_right": "{} >> {}",
     "bitcast": "bitcast({})",
@@ -171,7 +172,10 @@ class _Writer:
             additions.append(f"if (!ALONG || i < team.count(entry)) {total} = {added};")
         maxima = sum((self.nodes[i].op == "row_max") << n for n, i in enumerate(each.reductions))
         yield f"Float totals{level}[{len(each.reductions)} * ROWS];"
-        call = f"if (!team.reduce<{maxima}>({level}, totals{level}, "
+        yield f"bool is_needed{level} = {'true' if each.condition is None else 'false'};"
+        if each.condition is not None:
+            yield f"EACH(i, ROWS) is_needed{level} |= {self._name(each.condition)};"
+        call = f"if (!team.reduce<{maxima}>({level}, is_needed{level}, totals{level}, "
         yield from self._visit(call, self._per_entry(each, additions), ")) return;")
 
     def _give(self, in_row: bool) -> Iterator[str]:

@@ -141,8 +141,9 @@ class Team {
 
   // Makes one pass over the row, in which `visit` adds to `totals`. Bit n of MAXIMA is set if the
   // nth reduction is a maximum. Returns false if the totals are partial until a later launch.
+  // A thread that does not need the pass visits nothing, but still meets the others at barriers.
   template <unsigned MAXIMA, int N, class Visit>
-  DEVICE bool reduce(int pass, Float (&totals)[N], Visit visit) const {
+  DEVICE bool reduce(int pass, bool is_needed, Float (&totals)[N], Visit visit) const {
     const auto is_max = [](int i) { return MAXIMA >> (i / ROWS) & 1; };
     const auto identity = [&](int i) { return is_max(i) ? -infinity() : Float(0); };
     const auto combine = [&](int i, Float x, Float y) { return is_max(i) ? fmax(x, y) : x + y; };
@@ -156,7 +157,7 @@ class Team {
       if (is_split && call.stage > pass) {
         if (exists() && share < call.segments) EACH(i, N) totals[i] = partial(pass, i, share);
       } else if constexpr (HAS_RUNS) {
-        for_share(share, visit, [&] {
+        if (is_needed) for_share(share, visit, [&] {
           EACH(i, N) {  // Knuth's two-sum gives the rounding error exactly
             const Float sum = combine(i, high[i], totals[i]), added = sum - high[i];
             if (!is_max(i)) low[i] += (high[i] - (sum - added)) + (totals[i] - added);
@@ -165,7 +166,7 @@ class Team {
         });
         // The error is NaN if the sum is infinite.
         EACH(i, N) totals[i] = !is_max(i) && low[i] == low[i] ? high[i] + low[i] : high[i];
-      } else {
+      } else if (is_needed) {
         for_share(share, visit, [] {});
       }
       if constexpr (TAKES_TURNS) {

@@ -35,6 +35,11 @@ def _cdist(edge: MakeEdge, format: Format) -> Iterator[Edge]:
         yield edge("infinitely far", {"x": [[inf, 0]], "y": [[1, 2]]} | options, value=inf)
         last = 2 / format.epsilon - 1
         yield edge("consecutive integers", {"x": [[last]], "y": [[last - 1]]} | options, value=1)
+    # Each square is out of the format's range, and the distance is not.
+    for size in (16 * format.tiny, 2.0 ** (format.max_exponent - 4)):
+        far = {"x": [[3 * size, 4 * size], [0, 1]], "y": [[0, 0]]}
+        slopes = {"x": [[0.6, 0.8], [0, 1]]}
+        yield edge(f"{size:.0e} apart", far, value=[[5 * size], [1]], gradients=slopes)
     # In one dimension, the Hessian's terms of size 1/r must cancel exactly.
     close = {"x": [[3 * format.epsilon]], "y": [[0]]}
     yield edge("close on a line", close, gradients={"x": 1, "y": -1}, second=0)
