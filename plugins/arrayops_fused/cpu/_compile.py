@@ -1,18 +1,21 @@
-"""Compiles a kernel with Numba, or loads it from Numba's cache on disk."""
+"""Compiles a kernel with Numba, or loads it from the cache on disk."""
 
 import hashlib
+import pickle
+import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
+from numba.core import caching, ccallback, serialize
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused.cpu._forks import holding_off_forks
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._skeletons import emit
@@ -48,9 +51,8 @@ def _compiled(kernel: Kernel) -> Any:
 
         return _of_words(4), generate
 
-    # Numba's cache is keyed by function name. The name hashes everything that the code depends on,
-    # so no stale kernel is loaded, and processes that race on one file write the same code.
-    digest = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
+    # The name is the kernel's key in the cache, and its symbol in the process.
+    digest = hashlib.sha256(repr(kernel).encode()).hexdigest()
     function = FunctionType(_template.__code__, {"_body": body, "__name__": __name__})
     function.__name__ = function.__qualname__ = f"kernel_{digest[:32]}"
     return c_function(function)
@@ -77,24 +79,43 @@ def _tidy(module: Any) -> None:
 
 def without_gil(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a function of integers that releases the GIL while it runs."""
-    jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
-    result: Callable[..., None] = _through_cache(jit, function)
-    return result
+    result = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
+    result._cache = _cache_for(function)
+    result.compile(_of_words(function.__code__.co_argcount))
+    result.disable_compile()
+    return result  # type: ignore[no-any-return]
 
 
 def c_function(function: Callable[..., None]) -> Any:
     """Compile a function of integers that native code can call at its `address`."""
-    return _through_cache(numba.cfunc, function)
-
-
-def _through_cache(jit: Callable[..., Any], function: Callable[..., None]) -> Any:
     signature = _of_words(function.__code__.co_argcount)
+    result = ccallback.CFunc(function, (signature.args, signature.return_type), {}, {})
+    result._cache = _cache_for(function)
+    result.compile()
+    return result
+
+
+def _cache_for(function: Callable[..., None]) -> Any:
     try:
-        return jit(signature, cache=True)(function)
-    except Exception:  # The cache is damaged or read-only. Any other error recurs below.
-        with suppress(OSError, RuntimeError):
-            numba.njit(cache=True)(function).recompile()  # clears the entry, for the next process
-        return jit(signature)(function)
+        return _CheckedCache(function)
+    except RuntimeError:  # Numba found no folder that it can write to
+        return caching.NullCache()
+
+
+class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
+    """Uses Numba's folder but our own files, since Numba would run the code in a damaged one."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function)
+        self._file = CacheFile(self.cache_path, (function.__name__, _environment()))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        stored = self._file.read()
+        return self._impl.rebuild(context, pickle.loads(stored)) if stored else None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        self._file.write(serialize.dumps(self._impl.reduce(result)))
 
 
 def _of_words(count: int) -> Any:
@@ -103,5 +124,6 @@ def _of_words(count: int) -> Any:
 
 @cache
 def _environment() -> tuple[str, ...]:
+    """All that compiled code depends on, beside the function's name."""
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return (*sources, _TRIPLE, _CPU_NAME, _FEATURES)
+    return (*sources, _TRIPLE, _CPU_NAME, _FEATURES, numba.__version__, sys.version)

@@ -239,9 +239,11 @@ def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
         return python(source, NUMBA_CACHE_DIR=tmp_path / "cache")
 
     assert [run(2.0), run(2.0), run(3.0)] == ["2.0 compiled", "2.0 loaded", "3.0 compiled"]
-    for path in (tmp_path / "cache").rglob("*.nb?"):
-        path.write_bytes(path.read_bytes()[:50])
-    assert [run(2.0), run(2.0), run(2.0)] == ["2.0 compiled", "2.0 compiled", "2.0 loaded"]
+    for path in (tmp_path / "cache").glob("*/kernel_*"):
+        path.write_bytes(
+            path.read_bytes().replace(np.float64(2).tobytes(), np.float64(4).tobytes())
+        )
+    assert [run(2.0), run(2.0)] == ["2.0 compiled", "2.0 loaded"]
 
 
 def test_two_processes_fill_one_cache(python, tmp_path):
@@ -260,16 +262,12 @@ def test_two_processes_fill_one_cache(python, tmp_path):
     assert run(None) == ("0.5 0.0 0.5 0.5", " ", "0")
 
 
-def test_a_cache_that_cannot_be_written(python, tmp_path):
-    source = """
-        import numba.core.caching, arrayops as ao
-        def refuse(*args):
-            raise PermissionError  # which a folder's mode would not do for root
-        numba.core.caching.IndexDataCacheFile._open_for_write = refuse
-        print(ao.explain(ao.sigmoid, 0.0).backend, ao.sigmoid(0.0))
-    """
-    assert python(source, NUMBA_CACHE_DIR=tmp_path / "cache") == "fused-cpu 0.5"
-    assert not [*tmp_path.rglob("*.nb?")]
+def test_it_compiles_with_no_folder_for_the_cache(monkeypatch):
+    def refuse(locator):
+        raise PermissionError  # which a folder's mode would not do for root
+
+    monkeypatch.setattr(_compile.caching._CacheLocator, "ensure_cache_path", refuse)
+    assert _compile.c_function(lambda word: None).ctypes(0) is None
 
 
 def test_a_row_that_ends_where_memory_does_is_not_read_past(python):
@@ -291,8 +289,8 @@ def test_a_trace_does_not_depend_on_the_hash_seed(python, tmp_path):
     counts = set()
     for seed in (1, 2, 3):
         python(source, NUMBA_CACHE_DIR=tmp_path, PYTHONHASHSEED=seed)
-        counts.add(len([*tmp_path.rglob("*.kernel_*.nbi")]))
-    assert counts == {2}
+        counts.add(len([*tmp_path.glob("*/kernel_*")]))
+    assert counts == {4}  # two kernels, and the two functions that share one among threads
 
 
 def test_a_cpu_with_no_extensions(python, tmp_path):
