@@ -12,6 +12,7 @@ from arrayops._backends.hooks import Request
 from arrayops._backends.memory import Memory
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import ITEM_SIZE
+from arrayops._base.forks import cached_property, delaying_forks
 from arrayops._base.shapes import along, resized
 from arrayops._base.typing import Array, Shape
 from arrayops._formula import MAX, SUM, Graph, Math, Node, Reducer, Tracer, Value, polynomial

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import array_api_compat
@@ -12,6 +11,7 @@ from arrayops._backends.compiler import Compiler
 from arrayops._backends.execution import Execution
 from arrayops._backends.memory import Memory
 from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.forks import cached_property
 from arrayops._base.typing import Array, Shape
 
 

@@ -20,6 +20,7 @@ from arrayops._backends.adapter import Adapter
 from arrayops._backends.capabilities import Capabilities, check_capabilities, undeclared
 from arrayops._backends.hooks import Implementation, Request
 from arrayops._base.errors import Decline
+from arrayops._base.forks import delaying_forks
 from arrayops._definition import OPS
 from arrayops._program import Engine
 
@@ -63,7 +64,8 @@ class Backend:
 
     def adapter(self, array_type: type) -> Adapter | None:
         try:
-            adapter = self._hooks.arrayops_adapter(array_type=array_type)
+            with delaying_forks():  # a hook may import
+                adapter = self._hooks.arrayops_adapter(array_type=array_type)
             if adapter is None or isinstance(adapter, Adapter):
                 return adapter
             raise TypeError(f"arrayops_adapter returned {adapter!r}, which is no Adapter")
@@ -78,7 +80,8 @@ class Backend:
         if refusal := undeclared(self.capabilities, request.op, request.dtypes[0]):
             return refusal
         try:
-            answer: object = self._hooks.arrayops_implementation(request=request)
+            with delaying_forks():
+                answer: object = self._hooks.arrayops_implementation(request=request)
             if answer is None:
                 return Decline(NOT_OFFERED)
             if isinstance(answer, Decline | Engine) or callable(answer):
@@ -137,6 +140,7 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_recover_from_fork)
 
 
+@delaying_forks()
 def _publish(backends: list[Backend]) -> None:
     global _backends
     _backends = tuple(sorted(backends, key=lambda backend: (-backend.priority, backend.name)))
@@ -156,6 +160,7 @@ def registered() -> tuple[Backend, ...]:
     return _backends
 
 
+@delaying_forks()
 def _load_entry_points() -> None:
     global _backends, _is_loading
     from importlib.metadata import entry_points

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.forks import cached_property
 from arrayops._base.shapes import broadcast, collapsed, padded
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.options import Check

@@ -6,9 +6,10 @@ A graph is itself a formula. So an engine rewrites one by calling it with a subc
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partialmethod
+from functools import lru_cache, partialmethod
 from typing import Any, ClassVar, NamedTuple
 
+from arrayops._base.forks import cached_property
 from arrayops._base.typing import Array
 from arrayops._formula.primitives import (
     FUNCTIONS,

@@ -6,9 +6,9 @@ exponential is computed as e^(t + 40), and the missing e^-40 is multiplied in la
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from arrayops._base.forks import cached_property
 from arrayops._base.typing import Array
 
 # e^-80 is still a normal float32. e^-40 is below float64's precision, so log1p(e^t) equals e^t both

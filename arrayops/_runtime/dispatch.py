@@ -1,5 +1,6 @@
 """The ways into the runtime: `dispatch`, which every op calls, and `vjp`, `jvp` and `explain`."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,11 @@ def _dynamo() -> Any:
     from arrayops._runtime import dynamo
 
     return dynamo if dynamo.is_reading() else None
+
+
+# torch.compile cannot read `delaying_forks`, so a fork waits for that import by making it too.
+if sys.platform != "win32":
+    os.register_at_fork(before=_dynamo)
 
 
 def dispatch(op: Op, /, **arguments: Any) -> Any:

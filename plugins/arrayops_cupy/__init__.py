@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory
+from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory, cached_property
 from arrayops_numpy import NumPyDtypes
 
 

@@ -1,10 +1,9 @@
 """What arrayops needs to know about Dask."""
 
 import math
-from functools import cached_property
 from typing import Any
 
-from arrayops.plugin import Array, Execution, adapter_for
+from arrayops.plugin import Array, Execution, adapter_for, cached_property
 from arrayops_dask._execution import DaskExecution
 from arrayops_dask._namespace import NAMESPACE
 from arrayops_numpy import NumPyDtypes

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 from jax.core import Tracer
 
-from arrayops.plugin import Array, Differentiable, Execution
+from arrayops.plugin import Array, Differentiable, Execution, cached_property
 from arrayops_jax._autodiff import apply_op
 from arrayops_jax._execution import JaxExecution, has_tracer
 from arrayops_jax._functions import NAMESPACE

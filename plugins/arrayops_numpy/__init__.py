@@ -2,13 +2,13 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory
+from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory, cached_property
 from arrayops_numpy._execution import NumPyExecution
 
 capabilities = Capabilities(describe=lambda: f"NumPy {np.__version__} on cpu")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, cached_property
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +10,16 @@ import array_api_compat.torch
 import torch
 from torch import Tensor
 
-from arrayops.plugin import Adapter, ArraySpec, Buffer, Compiler, Differentiable, Layout, Memory
+from arrayops.plugin import (
+    Adapter,
+    ArraySpec,
+    Buffer,
+    Compiler,
+    Differentiable,
+    Layout,
+    Memory,
+    cached_property,
+)
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
 from arrayops_torch._memory import TorchMemory

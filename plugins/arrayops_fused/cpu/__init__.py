@@ -1,9 +1,11 @@
 """The `fused-cpu` backend: vectorised, threaded Numba kernels. Numba loads at the first call."""
 
 import sys
+from functools import cache
 
 from arrayops import Decline, hookimpl
 from arrayops.plugin import Capabilities, Engine, Request
+from arrayops_fused._worker import load_in_worker
 
 priority = -50
 
@@ -15,17 +17,25 @@ def arrayops_implementation(request: Request) -> Engine | Decline:
     return _engine()
 
 
+@cache
 def _engine() -> Engine | Decline:
-    from arrayops_fused.cpu._forks import holding_off_forks
+    return load_in_worker(_load_engine)
 
-    with holding_off_forks:
-        try:
-            import numba
-        except ImportError as error:
+
+def _load_engine() -> Engine | Decline:
+    is_half_imported = "numba" not in sys.modules and "numba.core" in sys.modules
+    try:
+        import numba
+    except Exception as error:
+        if is_half_imported:
+            raise RuntimeError("an import of Numba was cut short; restart Python") from error
+        if isinstance(error, ImportError):
             return Decline(f"it needs Numba, from the extra `fast` ({error})")
-        from arrayops_fused.cpu._launch import ENGINE
+        raise
     if numba.config.DISABLE_JIT:
         return Decline("NUMBA_DISABLE_JIT is set")
+    from arrayops_fused.cpu._launch import ENGINE
+
     return ENGINE
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import numba
 from llvmlite import binding as llvm
 from numba.core import caching, ccallback, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from arrayops_fused._disk_cache import CacheFile
-from arrayops_fused.cpu._forks import holding_off_forks
+from arrayops_fused._worker import load_in_worker
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._skeletons import emit
 
@@ -35,10 +36,15 @@ def _template(layout: int, addresses: int, numbers: int, scratch: int) -> None:
     _body(layout, addresses, numbers, scratch)  # noqa: F821  (each kernel binds its own)
 
 
+@lru_cache(maxsize=2048)
 def compiled(kernel: Kernel) -> Any:
     """The kernel as a C function of four pointers: layout, array addresses, scalars, scratch."""
-    with holding_off_forks:
-        return _compiled(kernel)
+    return run_compiler(_compiled, kernel)
+
+
+def run_compiler(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that compiles. One runs at a time, so a cached one compiles only once."""
+    return load_in_worker(global_compiler_lock(function), *args)
 
 
 @lru_cache(maxsize=2048)

@@ -1,11 +1,10 @@
 """What a kernel's code depends on, and the words that it is given when it runs."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
-from arrayops.plugin import Node
+from arrayops.plugin import Node, cached_property
 from arrayops_fused._schedule import Pass
 from arrayops_fused.cpu._vectors import Spacing
 

@@ -4,36 +4,44 @@ import ctypes
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any
 
 from arrayops.plugin import OpenMP
+from arrayops_fused._worker import start_thread
 from arrayops_fused.cpu import _team
-from arrayops_fused.cpu._compile import c_function, without_gil
-from arrayops_fused.cpu._forks import holding_off_forks
+from arrayops_fused.cpu._compile import c_function, run_compiler, without_gil
 
 _lead, _help_while_needed = without_gil(_team.lead), without_gil(_team.help_while_needed)
 
 
 class _Helpers:
-    """Threads that serve one caller at a time."""
+    """Threads that serve one caller at a time.
+
+    They are no ThreadPoolExecutor, which cannot be imported or used once the main thread has ended.
+    """
 
     def __init__(self) -> None:
         self.in_use = threading.Lock()
         self._memory = (ctypes.c_int64 * (_team.BOARD_BYTES // 8))()
         self.board = ctypes.addressof(self._memory)
-        self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arrayops")
-        self._woken = 0
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._started = self._woken = 0
 
     def wake(self, count: int) -> None:
-        # Exits are counted on the board, because a future cannot complete until it gets the GIL.
+        while self._started < count and start_thread(self._serve, is_daemon=True):
+            self._started += 1
+        # Exits are counted on the board, because a helper runs no Python until it gets the GIL.
         departed = self._memory[_team.DEPARTED // 8]
-        with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-            while self._woken - departed < count:
-                self._pool.submit(_help_while_needed, self.board)
-                self._woken += 1
+        while self._woken - departed < count:
+            self._wakeups.put(None)
+            self._woken += 1
+
+    def _serve(self) -> None:
+        while True:
+            self._wakeups.get()
+            _help_while_needed(self.board)
 
 
 _helpers = _Helpers()
@@ -51,8 +59,7 @@ def default_thread_count() -> int:
 
 @cache
 def _openmp_functions() -> tuple[Any, Any]:
-    with holding_off_forks:
-        return without_gil(_team.lead_openmp), c_function(_team.join_openmp)
+    return run_compiler(without_gil, _team.lead_openmp), run_compiler(c_function, _team.join_openmp)
 
 
 def run_together(thread_count: int, openmp: OpenMP | None, call: int) -> None:

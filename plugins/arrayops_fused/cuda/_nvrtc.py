@@ -5,6 +5,7 @@ import os
 from cuda.bindings import nvrtc
 
 from arrayops_fused._disk_cache import CacheFile
+from arrayops_fused._worker import load_in_worker
 from arrayops_fused.cuda._calls import checked
 from arrayops_fused.cuda._failures import CudaError
 from arrayops_fused.cuda._source import header
@@ -37,6 +38,6 @@ def cubin(source: str, architecture: str) -> bytes:
     folder = os.path.expanduser(os.environ.get("ARRAYOPS_CACHE_DIR") or "~/.cache/arrayops")
     file = CacheFile(folder, key)
     if (code := file.read()) is None:
-        code, _ = compile_source(source, architecture)
+        code, _ = load_in_worker(compile_source, source, architecture)
         file.write(code)
     return code

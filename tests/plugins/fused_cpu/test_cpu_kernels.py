@@ -216,13 +216,12 @@ def test_ever_new_shapes_and_option_values_leave_memory_flat(count, python):
 
 def test_helpers_that_have_left_are_woken_again(monkeypatch):
     helpers = _threads._Helpers()
-    woken = []
-    monkeypatch.setattr(helpers._pool, "submit", lambda *call: woken.append(call))
+    monkeypatch.setattr(_threads, "start_thread", lambda *args, **options: True)
     helpers.wake(1), helpers.wake(1)
-    ((function, board),) = woken
-    function(board)  # it finds no work, and leaves
+    assert helpers._wakeups.qsize() == 1
+    _threads._help_while_needed(helpers.board)  # it finds no work, and leaves
     helpers.wake(1)
-    assert len(woken) == 2
+    assert helpers._wakeups.qsize() == 2
 
 
 def test_the_disk_cache_is_used_never_stale_and_heals(python, tmp_path):
