@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import numpy.ma  # NumPy would import it during a call, where a fork could inherit its lock
 
 from arrayops import hookimpl
 from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory, cached_property

@@ -16,6 +16,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.polynomial  # NumPy would import it during a call, where a fork could inherit its lock
 from numpy.typing import NDArray
 
 from arrayops._formula import Numbers

@@ -23,19 +23,18 @@ def _engine() -> Engine | Decline:
 
 
 def _load_engine() -> Engine | Decline:
-    is_half_imported = "numba" not in sys.modules and "numba.core" in sys.modules
     try:
         import numba
-    except Exception as error:
-        if is_half_imported:
-            raise RuntimeError("an import of Numba was cut short; restart Python") from error
-        if isinstance(error, ImportError):
-            return Decline(f"it needs Numba, from the extra `fast` ({error})")
-        raise
-    if numba.config.DISABLE_JIT:
-        return Decline("NUMBA_DISABLE_JIT is set")
-    from arrayops_fused.cpu._launch import ENGINE
 
+        if numba.config.DISABLE_JIT:
+            return Decline("NUMBA_DISABLE_JIT is set")
+        from arrayops_fused.cpu._launch import ENGINE
+    except Exception as error:
+        if isinstance(error, ImportError) and "numba.core.types" not in sys.modules:
+            return Decline(f"it needs Numba, from the extra `fast` ({error})")
+        # The program's own import of Numba may have been cut short, and no later one repairs that.
+        advice = "if an import of it was interrupted, restart Python"
+        raise RuntimeError(f"Numba did not load ({error!r}); {advice}") from error
     return ENGINE
 
 

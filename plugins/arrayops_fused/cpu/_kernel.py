@@ -61,6 +61,10 @@ class Kernel:
         return len(set(self.slots.values())) + 2 * len(self.folded)
 
 
+STOPPED = 2**62
+"""Storing this in `LaunchState.claimed` makes a running kernel return early."""
+
+
 class LaunchState(NamedTuple):
     """The words that follow the arrays' addresses, and change from launch to launch."""
 

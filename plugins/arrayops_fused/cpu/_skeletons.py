@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from arrayops_fused.cpu._kernel import Kernel
+from arrayops_fused.cpu._kernel import STOPPED, Kernel
 from arrayops_fused.cpu._passes import Passes
 from arrayops_fused.cpu._places import Places
 from arrayops_fused.cpu._vectors import I64, Value, Vectors, least, loop
@@ -20,13 +20,35 @@ def emit(
 ) -> None:
     vectors = Vectors(builder, kernel.dtype, kernel.vector_bytes)
     places = Places(vectors, kernel, layout, addresses, scratch)
-    _Tasks(vectors, kernel, places, Passes(vectors, kernel, places, numbers)).run_all()
+    _Tasks(vectors, kernel, places, numbers).run_all()
+
+
+class _StoppableVectors(Vectors):
+    """Emits `check` at each step of every loop over vectors."""
+
+    def __init__(self, builder: Any, kernel: Kernel, check: Callable[[], None]) -> None:
+        super().__init__(builder, kernel.dtype, kernel.vector_bytes)
+        self._check = check
+
+    def for_each(
+        self, start: Value, stop: Value, visit: Callable[..., None], reverse: bool = False
+    ) -> None:
+        def checked(index: Value, count: Value | None) -> None:
+            self._check()
+            visit(index, count)
+
+        super().for_each(start, stop, checked, reverse)
 
 
 class _Tasks:
-    def __init__(self, vectors: Vectors, kernel: Kernel, places: Places, passes: Passes) -> None:
+    def __init__(self, vectors: Vectors, kernel: Kernel, places: Places, numbers: Value) -> None:
         self.vectors, self.builder, self.kernel = vectors, vectors.builder, kernel
-        self.places, self.sizes, self.passes = places, places.sizes, passes
+        self.places, self.sizes = places, places.sizes
+        self._claimed = self.builder.inttoptr(places.state.claimed, I64.as_pointer())
+        self._done = self.builder.append_basic_block("done")
+        if any(each.scans for each in kernel.passes):  # a whole row is one task, however long
+            vectors = _StoppableVectors(self.builder, kernel, self._leave_if_stopped)
+        self.passes = Passes(vectors, kernel, places, numbers)
 
     def run_all(self) -> None:
         """Claim batches of tasks from a shared counter until none is left.
@@ -35,8 +57,8 @@ class _Tasks:
         small ones let the threads finish together.
         """
         b, tasks, threads = self.builder, self.sizes.tasks, self.places.state.threads
-        claimed = b.inttoptr(self.places.state.claimed, I64.as_pointer())
-        claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
+        claimed, done = self._claimed, self._done
+        claim, work = b.append_basic_block("claim"), b.append_basic_block("work")
         b.branch(claim)
         b.position_at_end(claim)
         left = b.sub(tasks, least(b, b.load_atomic(claimed, "monotonic", 8), tasks))
@@ -45,9 +67,16 @@ class _Tasks:
         b.cbranch(b.icmp_signed("<", first, tasks), work, done)
         b.position_at_end(work)
         with loop(b, first, least(b, b.add(first, count), tasks)) as task:
+            self._leave_if_stopped()
             self._run(task)
         b.branch(claim)
         b.position_at_end(done)
+
+    def _leave_if_stopped(self) -> None:
+        b = self.builder
+        claimed = b.load_atomic(self._claimed, "monotonic", 8)
+        with b.if_then(b.icmp_signed(">=", claimed, I64(STOPPED)), likely=False):
+            b.branch(self._done)
 
     def _run(self, task: Value) -> None:
         b, sizes, places, passes = self.builder, self.sizes, self.places, self.passes
@@ -65,6 +94,8 @@ class _Tasks:
                 passes.pack()
             rows = self._span(block, sizes.block, sizes.stack)
             with self._folding(False, bases, block), loop(b, *rows) as index:
+                if kernel.folded:  # such a task may sum over any number of rows
+                    self._leave_if_stopped()
                 places.bases = places.moved(bases, index, places.stack_strides)
                 places.row_index = places.offset(b.sub(index, rows[0]), task, sizes.block)
                 if not kernel.shares_packed:

@@ -172,6 +172,19 @@ def test_it_works_while_python_shuts_down(python):
     assert python(source) == "0.5"
 
 
+def test_a_first_call_after_the_main_thread_has_ended(python):
+    source = """
+        import threading, numpy as np, arrayops as ao
+
+        def call():
+            threading.main_thread().join()
+            print(ao.explain(ao.sigmoid, np.zeros((512, 1024), np.float32)).backend)
+
+        threading.Thread(target=call).start()
+    """
+    assert python(source, OMP_NUM_THREADS=2) == "fused-cpu"
+
+
 def test_new_sizes_and_option_values_compile_nothing():
     def call(size, number):
         x = np.ones((size, size + 1), np.float32)
