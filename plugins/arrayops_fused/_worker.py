@@ -34,12 +34,14 @@ def run_in_worker(function: Callable[..., T], *args: Any) -> T:
             outcomes.put((None, error))
 
     # The thread is no daemon, because Python must not unload a compiler that is still running.
-    if not (_needs_worker() and start_thread(work, is_daemon=False)):
+    worker = start_thread(work, is_daemon=False) if _needs_worker() else None
+    if worker is None:
         return function(*args)
     outcome = None
     while outcome is None:
         with suppress(Empty):
             outcome = outcomes.get(timeout=_POLL)
+    worker.join()
     result, error = outcome
     if error is not None:
         raise error
@@ -52,12 +54,11 @@ def _needs_worker() -> bool:
     return threading.current_thread() is threading.main_thread() and not (lock and lock.is_locked())
 
 
-def start_thread(target: Callable[[], None], *, is_daemon: bool) -> bool:
-    """Returns whether the thread started. None may while Python shuts down."""
-    if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start
-        return False
-    try:
-        threading.Thread(target=target, name="arrayops", daemon=is_daemon).start()
-    except RuntimeError:
-        return False
-    return True
+def start_thread(target: Callable[[], None], *, is_daemon: bool) -> threading.Thread | None:
+    """Returns None if no thread can start, as when Python shuts down."""
+    if not sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start
+        with suppress(RuntimeError):
+            thread = threading.Thread(target=target, name="arrayops", daemon=is_daemon)
+            thread.start()
+            return thread
+    return None

@@ -27,7 +27,7 @@ def test_two_of_torchs_threads_meet_in_a_kernel_and_we_start_none(python):
         from arrayops_torch._adapter import ADAPTER
         torch.set_num_threads(3)
         x = torch.zeros(512, 1024).exp().exp()
-        ao.sigmoid(x[0])
+        ao.sigmoid(x[0]), _threads._openmp_functions()  # a passing thread compiles these
         before, meeting, seats = os.listdir("/proc/self/task"), threading.Barrier(2, timeout=30), []
 
         @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
@@ -38,7 +38,7 @@ def test_two_of_torchs_threads_meet_in_a_kernel_and_we_start_none(python):
         ao.sigmoid(x)
         call = torch.tensor([ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 1000, 64])
         _threads.run_together(2, ADAPTER.memory_part.openmp(), call.data_ptr())
-        print(sorted(seats), os.listdir("/proc/self/task") == before)
+        print(sorted(seats), {*os.listdir("/proc/self/task")} <= {*before})
     """
     assert python(source) == "[1000, 1064] True"
 
