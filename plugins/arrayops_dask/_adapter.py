@@ -26,7 +26,7 @@ class DaskAdapter(NumPyDtypes):
         return x._meta
 
     def is_writable(self, x: Array) -> bool:
-        return True  # assignment gives the array a new graph
+        return hasattr(x, "__setitem__")  # which gives it a new graph; query planning lacks it
 
     @cached_property
     def execution_part(self) -> Execution:

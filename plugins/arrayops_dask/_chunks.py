@@ -1,5 +1,6 @@
 """Lines up the blocks of several arrays, and maps a function over them."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -11,13 +12,18 @@ import dask.array as da
 from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
-from arrayops.plugin import Array, ArraySpec, Shape, tile_shape
+from arrayops.plugin import Array, ArraySpec, Shape, adapter_for, tile_shape
 
 Chunks = list[tuple[int, ...]]
 
 
 def block_bytes() -> int:
     return int(parse_bytes(dask.config.get("array.chunk-size")))
+
+
+def block_size(x: Array) -> int:
+    """The number of entries in the largest block."""
+    return math.prod(map(max, x.chunks))
 
 
 def common_chunks(arrays: Collection[Array]) -> Chunks:
@@ -81,10 +87,25 @@ def map_blocks(
         )
 
     operands = chain.from_iterable((x, axes) for x in arrays)
+    function = partial(_as_declared, function, [x.dtype for x in arrays])
     if len(results) == 1:
         return [layer(partial(_only_result, function), results[0], *operands)]
     whole = layer(function, results[0], *operands)
     return [layer(getitem, result, whole, axes, i, None) for i, result in enumerate(results)]
+
+
+def cast_block(dtype: Any, block: Array) -> Array:
+    adapter = adapter_for(block)
+    block = adapter.accept(block)
+    if block.dtype == dtype:
+        return block
+    with adapter.isolated(block):  # the caller's `errstate` does not reach a worker
+        return adapter.namespace.astype(block, dtype)
+
+
+def _as_declared(function: Callable[..., Any], dtypes: Sequence[Any], *blocks: Array) -> Any:
+    """Dask never checks that a block has its array's dtype, and a job is made for that dtype."""
+    return function(*map(cast_block, dtypes, blocks))
 
 
 def _only_result(function: Callable[..., Any], *blocks: Array) -> Array:

@@ -20,7 +20,15 @@ from arrayops.plugin import (
     adapter_for,
     evaluate_portably,
 )
-from arrayops_dask._chunks import Chunks, block_bytes, common_chunks, limited, map_blocks, rechunked
+from arrayops_dask._chunks import (
+    Chunks,
+    block_bytes,
+    block_size,
+    common_chunks,
+    limited,
+    map_blocks,
+    rechunked,
+)
 from arrayops_dask._namespace import asarray, astype
 from arrayops_dask._stages import CrossBlockScan, for_blocks, rounds
 
@@ -56,7 +64,7 @@ class DaskExecution(Execution):
 
 def _chunks_for(job: Job, arrays: Sequence[Array]) -> Chunks:
     """Small operands may broadcast to a huge result, as points do to a kernel matrix."""
-    chunks, largest = common_chunks(arrays), max(math.prod(x.chunksize) for x in arrays)
+    chunks, largest = common_chunks(arrays), max(map(block_size, arrays))
     limit = max(largest, block_bytes() // np.dtype(job.dtype).itemsize)
     for shape in (job.per_row_shape, *(result.shape for result in job.results)):
         chunks = limited(chunks, shape, limit)
@@ -160,7 +168,7 @@ def _combined(
     reducer: Reducer, states: Sequence[Array], axes: Sequence[int], dtype: str
 ) -> Sequence[Array]:
     """Combine the blocks' states as a tree, as many at a time as fit in a block, and finish."""
-    size = max(math.prod(states[0].chunksize), 1) * states[0].itemsize
+    size = max(block_size(states[0]), 1) * states[0].dtype.itemsize
     at_once = min(max(block_bytes() // size, 2), _MOST_COMBINED)
     while split := [axis for axis in axes if states[0].shape[axis] > 1]:
         axis, spec = split[0], ArraySpec(states[0].shape, states[0].dtype.name)
@@ -182,5 +190,4 @@ def _run_on_blocks(
     evaluate: Evaluate, job: Job, numbers: Mapping[str, Any], *blocks: Array
 ) -> Sequence[Array]:
     adapter = adapter_for(blocks[0])
-    arrays = [*map(adapter.accept, blocks)]
-    return evaluate(adapter, job.with_sizes_of(arrays), arrays, numbers)
+    return evaluate(adapter, job.with_sizes_of(blocks), blocks, numbers)

@@ -1,6 +1,7 @@
 """Dask: laziness, blocks, and a cluster. The conformance kit checks the numbers."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,6 +125,32 @@ def test_persisted_blocks_are_neither_written_nor_shared():
 def test_a_label_out_of_range_gives_nan():
     losses = ao.cross_entropy(da.zeros((2, 4), chunks=2), [4, 3], reduction="none")
     close(losses.compute(), [np.nan, np.log(4)])
+
+
+@pytest.mark.parametrize("op", [ao.softplus, ao.softmax, ao.cdist])
+@pytest.mark.parametrize(("actual", "declared"), [("float32", "float64"), ("int64", "float32")])
+def test_blocks_need_not_have_the_declared_dtype(op, actual, declared, implementation):
+    x = np.array([[1, 2], [3, 50]], declared)
+    lazy = da.from_array(x, chunks=1).map_blocks(lambda block: block.astype(actual), dtype=declared)
+    np.testing.assert_allclose(op(lazy).compute(), op(x), rtol=1e-6, strict=True)
+
+
+def test_query_planning(python):
+    source = f"""
+        import sys, dask, numpy as np, arrayops as ao
+        dask.config.set({{"array.query-planning": True, "scheduler": "sync"}})
+        import dask.array as da
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        from every_call import CALLS, arguments
+
+        with ao.use("portable"):
+            for name, (function, *_) in CALLS.items():
+                args = arguments(name, np.random.default_rng(0), 3, 4, 2)
+                lazy = function(*(da.from_array(x, chunks=2) for x in args))
+                assert np.allclose(lazy.compute(), function(*args), 2e-5, 2e-6), name
+        print(hasattr(lazy, "expr"))
+    """
+    assert python(source) == "True"
 
 
 def test_refusals():
