@@ -10,8 +10,31 @@ from arrayops._program import ArraySpec
 class Compiler:
     """As it stands, it serves a library that has none."""
 
+    takes_numpy = False
+    """Whether labels, masks and parameters may be NumPy arrays, which are then constants."""
+
     def __init__(self, adapter: Any) -> None:
         self.adapter = adapter
+
+    def can_branch_on(self, size: Any) -> bool:
+        """Whether the graph that is being made, if any, will only be run with this very size."""
+        return isinstance(size, int)
+
+    def may_fuse(self, arrays: Sequence[Array]) -> bool:
+        """Whether work on these arrays may be compiled together with the work that made them."""
+        return False
+
+    def is_weak(self, x: Array) -> bool:
+        """Whether `x` stands for a Python number, and so takes the dtype of any array beside it."""
+        return False
+
+    def as_weak(self, x: Array) -> Array:
+        """`x`, marked as such an array."""
+        return x
+
+    def placed_like(self, x: Array, like: Array) -> Array:
+        """`x` in a form that mixes with `like`, which may be spread over several processes."""
+        return x
 
     def mapped_size(self) -> int:
         """How many arrays each array stands for here. Inside `vmap`, that is the batch size."""

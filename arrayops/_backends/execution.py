@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from arrayops._base.errors import Decline
-from arrayops._base.shapes import along
+from arrayops._base.shapes import along, is_traced_size
 from arrayops._base.typing import Array, Shape
 from arrayops._program import ArraySpec, Job, tile_shape
 
@@ -46,6 +46,10 @@ class Execution:
                 )
                 return results
             return self._run_pairs(evaluate, job, arrays, numbers)
+
+    def is_at_hand(self, x: Array) -> bool:
+        """Whether this process has all the values of `x`, with nothing left to compute."""
+        return not self.is_lazy
 
     def sum(self, x: Array, axis: int, is_pairwise: bool) -> Array:
         """A sum that is right to a few ULPs at any length. `axis` is negative, and is kept."""
@@ -102,21 +106,49 @@ class Execution:
     ) -> Sequence[Array]:
         """Run a job in sections along an axis outside the row, and join their results.
 
-        `run` cuts any section that is still longer than `step`. This one makes just two, so that
-        sums over the sections form a tree.
+        The results are allocated first, so one that cannot fit fails before any work is done.
         """
-        xp, size = self.adapter.namespace, job.shape[axis]
-        firsts = run(*job.section(arrays, axis, 0, size // 2))
-        seconds = run(*job.section(arrays, axis, size // 2, size))
+        adapter, xp = self.adapter, self.adapter.namespace
+        joined = {
+            i: self.empty(result, arrays[0])
+            for i, result in enumerate(job.results)
+            if result.shape[axis] != 1
+        }
+        # Autodiff would copy a whole result for each section that is written into it.
+        is_plain = not adapter.is_recording(arrays) and all(map(adapter.memory_part.layout, arrays))
+        if not is_plain:
+            joined = {i: [] for i in joined}
+
+        def run_section(start: int, stop: int) -> dict[int, Array]:
+            """Store the parts that are joined, and return those that are summed."""
+            parts = dict(enumerate(run(*job.section(arrays, axis, start, stop))))
+            for i, result in joined.items():
+                if is_plain:
+                    result[along(axis, start, stop)] = parts.pop(i)
+                else:
+                    result.append(parts.pop(i))
+            return parts
+
+        sums = _tree_sums(run_section, 0, job.shape[axis], step)
+        if not is_plain:
+            joined = {i: xp.concat(parts, axis=axis) for i, parts in joined.items()}
         return [
-            xp.astype(first + second, self.adapter.dtype(dtype), copy=False)
-            if shape[axis] == 1
-            else xp.concat([first, second], axis=axis)
-            for first, second, (shape, dtype) in zip(firsts, seconds, job.results, strict=True)
+            joined[i] if i in joined else xp.astype(sums[i], adapter.dtype(dtype), copy=False)
+            for i, (_, dtype) in enumerate(job.results)
         ]
+
+    def empty(self, result: ArraySpec, like: Array) -> Array:
+        """Memory for a result. Inside `vmap` it has a leading axis, and can only test the size."""
+        adapter = self.adapter
+        count = adapter.compiler_part.mapped_size()
+        shape = result.shape if count == 1 else (count, *result.shape)
+        dtype, device = adapter.dtype(result.dtype), adapter.placement(like)
+        return adapter.namespace.empty(shape, dtype=dtype, device=device)
 
     def _would_store_pairs(self, job: Job, arrays: Sequence[Array]) -> bool:
         """A compiler fuses one pass over the features with its terms, but no sum over points."""
+        if any(map(is_traced_size, job.shape)):  # such a tracer takes only the formula
+            return False
         is_known = all(isinstance(size, int) for size in job.shape)
         if is_known and math.prod(job.shape) <= self.pair_limit(job, arrays):
             return False
@@ -158,6 +190,17 @@ class Execution:
     ) -> Sequence[Array] | Decline:
         """Get a job's results from `function(*blocks)`, which needs blocks of whole rows."""
         raise NotImplementedError
+
+
+def _tree_sums(
+    terms: Callable[[int, int], dict[int, Array]], start: int, stop: int, step: int
+) -> dict[int, Array]:
+    """Add `terms(start, stop)` over sections of at most `step`, so the error grows as log n."""
+    if stop - start <= step:
+        return terms(start, stop)
+    middle = (start + stop) // 2
+    firsts, seconds = _tree_sums(terms, start, middle, step), _tree_sums(terms, middle, stop, step)
+    return {i: firsts[i] + seconds[i] for i in firsts}
 
 
 def _run_unsized(

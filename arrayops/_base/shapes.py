@@ -6,6 +6,19 @@ from typing import Any
 from arrayops._base.typing import Shape
 
 
+def is_traced_size(size: Any) -> bool:
+    """Whether a size is a tensor, as under `torch.jit.trace`.
+
+    Arithmetic on it is recorded. A branch on it is not, though a later call may have any size.
+    """
+    return type(size) is not int and hasattr(size, "requires_grad")
+
+
+def is_one(size: Any) -> bool:
+    """Whether a size is 1 in every call, and not just in the one that is being traced."""
+    return bool(size == 1 if type(size) is int else not is_traced_size(size) and size == 1)
+
+
 def padded(shape: Shape, ndim: int) -> Shape:
     """`shape` with leading ones, up to `ndim` axes."""
     return (1,) * (ndim - len(shape)) + tuple(shape)
@@ -55,11 +68,16 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
     result = [1] * ndim
     for shape in shapes.values():
         for axis, size in enumerate(shape, ndim - len(shape)):
-            if result[axis] == 1:
-                result[axis] = size
-            elif size != 1 and size != result[axis]:
+            known = result[axis]
+            if size is known:
+                continue
+            if known != 1 and size != 1 and size != known:
                 listed = ", ".join(f"{name} {tuple(each)}" for name, each in shapes.items())
                 raise ValueError(
                     f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
                 )
+            if is_one(known):
+                result[axis] = size
+            elif is_traced_size(known) and not is_one(size):
+                result[axis] = known + (known == 1) * (size - 1)
     return tuple(result)

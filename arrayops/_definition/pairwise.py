@@ -6,9 +6,10 @@ row, and the formula sums along the features.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from arrayops._base.forks import cached_property
 from arrayops._base.shapes import broadcast, fits_in, padded
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, shapes_of

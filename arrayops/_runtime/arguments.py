@@ -22,6 +22,8 @@ class Converted(NamedTuple):
     """Options are as they were given. A parameter that was a number is a float."""
     dtype: str
     """The result's dtype. It is narrower than the data's if that was widened."""
+    is_weak: bool
+    """Whether all the data stands for Python numbers, so that the result does too."""
 
 
 def convert(op: Op, given: Arguments) -> Converted:
@@ -32,6 +34,8 @@ def convert(op: Op, given: Arguments) -> Converted:
         value = given[name]
         if isinstance(value, _LITERALS):
             literals[name] = _literal(name, value, name in op.labels, name in op.data)
+        elif name not in op.data and isinstance(value, np.ndarray) and _takes_numpy(adapter):
+            literals[name] = _accept(name, value, None, None)[1]
         elif value is not None or name not in op.optional:
             adapter, arrays[name] = _accept(name, value, adapter, like)
             like = arrays[name]
@@ -41,11 +45,13 @@ def convert(op: Op, given: Arguments) -> Converted:
 
     values = arrays | literals
     data = {name: values[name] for name in op.data if name in values}
-    dtypes = [adapter.dtype_name(arrays[name]) for name in data if name in arrays]
+    typed = [arrays[name] for name in data if name in arrays]
+    strong = [x for x in typed if not adapter.compiler_part.is_weak(x)]
+    dtypes = [adapter.dtype_name(x) for x in strong or typed]
     floats = [dtype for dtype in dtypes if dtype in WORKING_DTYPE]
     dtype = promote(floats) if floats else _dtype_without_floats(given, data, adapter, arrays)
     working = WORKING_DTYPE[dtype]
-    if working == "float32" and _needs_float64(op, values, adapter):
+    if working == "float32" and _needs_float64(op, values):
         data_dtype = working = "float64"
     else:  # a number or an integer array must not be rounded to 16 bits before it is used
         data_dtype = dtype if len(floats) == len(data) else working
@@ -70,17 +76,19 @@ def convert(op: Op, given: Arguments) -> Converted:
             arguments[name] = float(value)
         else:
             arguments[name] = new_array(adapter, value, working, like)
-    return Converted(adapter, op, arguments, dtype)
+    return Converted(adapter, op, arguments, dtype, bool(typed) and not strong)
 
 
-def _needs_float64(op: Op, values: Arguments, adapter: Adapter) -> bool:
+def _takes_numpy(adapter: Adapter | None) -> bool:
+    return adapter is not None and adapter.compiler_part.takes_numpy
+
+
+def _needs_float64(op: Op, values: Arguments) -> bool:
     """Whether float32 could change integer data, or turn a parameter into 0 or inf."""
-    if any([may_leave_float32(values[name]) for name in op.parameters if name in values]):
-        return True
-    is_rounded = any(
-        [may_be_rounded(values[name], "float32") for name in op.data if name in values]
+    return any(
+        [may_leave_float32(values[name]) for name in op.parameters if name in values]
+        + [may_be_rounded(values[name], "float32") for name in op.data if name in values]
     )
-    return is_rounded and adapter.dtype("float64") != adapter.dtype("float32")
 
 
 def convert_direction(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
@@ -156,6 +164,7 @@ def _accept(
                 f"{name} is on device {adapter.device(array)} and other arguments are on "
                 f"{adapter.device(like)}; move them to one device"
             )
+        array = adapter.compiler_part.placed_like(array, like)
     return adapter, array
 
 

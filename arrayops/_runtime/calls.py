@@ -39,6 +39,7 @@ class CheckedCall:
     """Whether the op takes the caller's arrays, and gives the caller's result, as they are."""
     plan: PlanRunner | None = None
     """For a direct call, the value's plan, once the backends before it are known to decline."""
+    is_weak: bool = False
     _output_shape: Shape | None = None
 
     @property
@@ -69,7 +70,8 @@ class CheckedCall:
             return tuple(map(self.deliver, result))
         if self.delivered_shape is not None:
             result = reshape(self.adapter, result, self.delivered_shape)
-        return self.adapter.deliver(cast(self.adapter, result, self.dtype))
+        result = self.adapter.deliver(cast(self.adapter, result, self.dtype))
+        return self.adapter.compiler_part.as_weak(result) if self.is_weak else result
 
 
 def run(op: Op, given: Arguments) -> Any:
@@ -130,7 +132,7 @@ def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
 
 
 def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
-    adapter, op, arguments, dtype = convert(op, given)
+    adapter, op, arguments, dtype, is_weak = convert(op, given)
     arrays, options = split(op, arguments)
     specs = specs_of(adapter, arrays)
     working = WORKING_DTYPE[specs[op.data[0]].dtype]
@@ -159,6 +161,7 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     ]
     is_direct = is_as_given and not changes and shape is None
     call = CheckedCall(adapter, bound, specs, aligned, dtype, shape, changes, bool(key), is_direct)
+    call.is_weak = is_weak
     if key is not None:
         cache.store(key, call)
     return call, arguments

@@ -127,7 +127,7 @@ def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tupl
 def _as_given(call: CheckedCall, name: str, given: Any, arrays: list[Array]) -> ArraySpec | None:
     """The shape and dtype of an argument's gradient, or None if the op took the argument itself.
 
-    The dtype is the argument's own or, if that is no float, the one that it was converted to.
+    The dtype is the argument's own or, if that is no float, the working dtype of the result.
     """
     if given is arrays[call.bound.names.index(name)]:
         return None
@@ -135,4 +135,4 @@ def _as_given(call: CheckedCall, name: str, given: Any, arrays: list[Array]) -> 
     is_typed = is_numpy if isinstance(given, np.generic) else hasattr(given, "dtype")
     if is_typed and (dtype := adapter_for(given).dtype_name(given)) in WORKING_DTYPE:
         return ArraySpec(spec.shape, dtype)
-    return spec
+    return ArraySpec(spec.shape, WORKING_DTYPE[call.dtype])

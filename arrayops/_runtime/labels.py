@@ -5,30 +5,32 @@ from collections.abc import Sequence
 from arrayops._backends.adapter import Adapter
 from arrayops._base.typing import Arguments, Array
 from arrayops._definition.losses import IGNORED, OUT_OF_RANGE
+from arrayops._runtime.precision import can_read
 
 # Each function takes a loss's arrays, which start with its logits and its integer target.
 
 
 def check_labels(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> None:
-    """Refuse a label that is out of range. No other check reads the values of an array."""
+    """Refuse a label that is out of range, if the labels can be read."""
     labels, class_count = arrays[1], arrays[0].shape[options["axis"][0]]
-    if class_count > OUT_OF_RANGE:
+    if isinstance(class_count, int) and class_count > OUT_OF_RANGE:
         raise ValueError(f"logits has {class_count} classes; labels serve {OUT_OF_RANGE} at most")
-    if not _can_read(adapter, labels) or _are_all_classes(adapter, labels, class_count):
+    if not can_read(adapter, labels) or _are_all_classes(adapter, labels, class_count):
         return
-    is_outside = _positions(adapter, labels, class_count, options["ignore_index"]) == OUT_OF_RANGE
-    if adapter.namespace.any(is_outside):
-        raise ValueError(
-            f"target has the label {int(labels[is_outside][0])}, out of range for {class_count} "
-            f"classes; pass 0 to {class_count - 1}, or name it as ignore_index"
-        )
+    with adapter.isolated(labels):
+        positions = _positions(adapter, labels, class_count, options["ignore_index"])
+        if adapter.namespace.any(is_outside := positions == OUT_OF_RANGE):
+            raise ValueError(
+                f"target has the label {int(labels[is_outside][0])}, out of range for "
+                f"{class_count} classes; pass 0 to {class_count - 1}, or name it as ignore_index"
+            )
 
 
 def with_positions(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> list[Array]:
     """The arrays, with the labels in int32 and those that name no class marked."""
     logits, labels, *others = arrays
     class_count, ignore_index = logits.shape[options["axis"][0]], options["ignore_index"]
-    if not _can_read(adapter, labels) or adapter.memory_part.layout(labels) is None:
+    if not can_read(adapter, labels) or adapter.memory_part.layout(labels) is None:
         return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
     # Both ways below must give one layout, since a plan is made for it. On one axis, they do.
     xp, flat = adapter.namespace, adapter.namespace.reshape(labels, (-1,))
@@ -57,9 +59,3 @@ def _are_all_classes(adapter: Adapter, labels: Array, count: int) -> bool:
     if labels.dtype != adapter.dtype("int64"):
         return False
     return 0 in labels.shape or (int(xp.min(labels)) >= 0 and int(xp.max(labels)) < count)
-
-
-def _can_read(adapter: Adapter, x: Array) -> bool:
-    """Reading the values must neither wait for a device nor break a trace."""
-    is_on_host = "cpu" in adapter.device(x).lower() and not adapter.execution_part.is_lazy
-    return is_on_host and not adapter.is_traced([x]) and not adapter.is_recording([x])

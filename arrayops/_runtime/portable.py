@@ -11,8 +11,8 @@ from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.hooks import Implementation, Request, hookimpl
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE
-from arrayops._base.shapes import padded
-from arrayops._base.typing import Array
+from arrayops._base.shapes import broadcast, is_one, is_traced_size, padded, resized
+from arrayops._base.typing import Array, Shape
 from arrayops._definition.op import Direction, Op
 from arrayops._formula import Formula, Math, Numbers, subtraction_error
 from arrayops._program import Job
@@ -49,16 +49,25 @@ def evaluate(
     xp, operands = _LibraryMath(adapter, job, arrays[0]), dict(job.constants)
     for name, length in job.numbers:
         operands[name] = xp.as_array(numbers[name]) if length is None else Numbers(numbers[name])
-    for name, array in zip(job.names, arrays, strict=True):
-        is_float = adapter.dtype_name(array) in WORKING_DTYPE
-        operands[name] = cast(adapter, array, job.dtype) if is_float else array
-    results = []
-    for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True):
-        x = xp.as_array(value)
-        x = cast(adapter, xp.sum_over(x, [a for a in range(-x.ndim, 0) if shape[a] == 1]), dtype)
-        # A value that does not use every operand may lack an axis.
-        results.append(x if x.shape == shape else adapter.namespace.broadcast_to(x, shape))
-    return results
+    may_fuse = adapter.compiler_part.may_fuse(arrays)
+    for name, x in zip(job.names, arrays, strict=True):
+        if adapter.dtype_name(x) in WORKING_DTYPE:
+            x = cast(adapter, x, job.dtype)
+            x = _rounded(adapter.namespace, x) if may_fuse else x
+        operands[name] = x
+    return [
+        cast(adapter, xp.sum_to(xp.as_array(value), shape), dtype)
+        for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True)
+    ]
+
+
+def _rounded(xp: Any, x: Array) -> Array:
+    """`x` itself, with a derivative of 1, in a form that a compiler cannot see through.
+
+    If the caller made x as a·b, then x - x could become one fused multiply-add, a·b - x. That
+    gives the product's rounding error, where a formula needs 0.
+    """
+    return xp.where(xp.isnan(x), x + 1.0, x)
 
 
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -129,7 +138,16 @@ class _LibraryMath(Math):
         is_number = type(x) is float or type(x) is int
         return self._xp.full((), x, dtype=self._dtype, device=self._device) if is_number else x
 
-    def sum_over(self, x: Array, axes: Iterable[int]) -> Array:
+    def sum_to(self, x: Array, shape: Shape) -> Array:
+        """Sum `x` along each axis where `shape` has a 1, and broadcast it along the others."""
+        x = self._sum_over(x, [axis for axis in range(-x.ndim, 0) if is_one(shape[axis])])
+        if any(map(is_traced_size, shape)):  # a later call may have a 1 in any of these
+            both = broadcast({"value": x.shape, "result": shape})
+            return self._xp.broadcast_to(x, both).sum_to_size(shape)
+        # A value that does not use every operand may lack an axis.
+        return x if x.ndim == len(shape) and x.shape == shape else self._xp.broadcast_to(x, shape)
+
+    def _sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
             x = self._adapter.execution_part.sum(x, axis, self._job.is_pairwise)
         return x
@@ -180,12 +198,15 @@ class _LibraryMath(Math):
         return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
 
     def _row_sum(self, x: Array) -> Array:
-        return self.sum_over(x, self._job.axes) if x.ndim else x
+        return self._sum_over(x, self._job.axes) if x.ndim else x
 
     def _row_max(self, x: Array) -> Array:
         axes = self._job.axes if x.ndim else ()
-        if any(x.shape[axis] == 0 for axis in axes):
-            return self._row_sum(x) - math.inf
+        for axis in axes:
+            if is_traced_size(size := x.shape[axis]) or size == 0:  # `max` refuses an empty row
+                shape = resized(x.shape, axis, 1)
+                lowest = self._xp.broadcast_to(self.as_array(-math.inf), shape)
+                x = self._xp.concat([x, lowest], axis=axis)
         return self._xp.max(x, axis=axes, keepdims=True) if axes else x
 
     def _spread(self, x: Array) -> Array:
@@ -198,7 +219,7 @@ class _LibraryMath(Math):
         if not self._job.axes:
             return self.as_array(scan.start)
         (axis,) = self._job.axes
-        return states_before(self._xp, scan, steps, axis, reverse)
+        return states_before(self._adapter, scan, steps, axis, reverse)
 
 
 @cache  # compilers cache by the identity of an op

@@ -52,7 +52,7 @@ def split_integers(x: Array) -> tuple[Array, Array]:
 
 def can_read(adapter: Adapter, x: Array) -> bool:
     """Whether reading the values would neither wait for a device nor break a trace."""
-    is_on_host = "cpu" in adapter.device(x).lower() and not adapter.execution_part.is_lazy
+    is_on_host = "cpu" in adapter.device(x).lower() and adapter.execution_part.is_at_hand(x)
     if not is_on_host or adapter.is_traced([x]):
         return False
     return adapter.memory_part.key(x) is not None or not adapter.is_recording([x])

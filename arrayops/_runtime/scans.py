@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from arrayops._base.shapes import along
+from arrayops._backends.adapter import Adapter
+from arrayops._base.shapes import along, resized
 from arrayops._base.typing import Array
 
 Step = Sequence[Array]
 """The arrays that define how each entry updates the running state."""
+
+_LEVELS = 32  # of a tree over a row whose length is not known; it serves 2^32 entries
 
 
 class Scan(NamedTuple):
@@ -35,14 +39,17 @@ DECAYING_SUM = Scan(
 )
 
 
-def states_before(xp: Any, scan: Scan, steps: Step, axis: int, reverse: bool) -> Array:
+def states_before(adapter: Adapter, scan: Scan, steps: Step, axis: int, reverse: bool) -> Array:
     """The exclusive scan: the state before each entry along `axis`, which must be negative.
 
     The result has the shape of `steps[-1]`. The other arrays in `steps` must broadcast to it.
     """
+    xp = adapter.namespace
+    is_fixed = adapter.compiler_part.can_branch_on(steps[0].shape[axis])
+    forward = partial(_forward, xp) if is_fixed else partial(_forward_at_any_length, adapter)
     if not reverse:
-        return _forward(xp, scan, steps, axis)
-    return xp.flip(_forward(xp, scan, [xp.flip(x, axis=axis) for x in steps], axis), axis=axis)
+        return forward(scan, steps, axis)
+    return xp.flip(forward(scan, [xp.flip(x, axis=axis) for x in steps], axis), axis=axis)
 
 
 def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
@@ -56,3 +63,31 @@ def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
     at_evens = _forward(xp, scan, scan.merge(xp, evens, odds), axis)
     at_odds = scan.advance(xp, at_evens, evens)
     return xp.reshape(xp.stack([at_evens, at_odds], axis=axis), tuple(steps[-1].shape))
+
+
+def _forward_at_any_length(adapter: Adapter, scan: Scan, steps: Step, axis: int) -> Array:
+    """The same tree at a fixed depth, for a graph that must serve every length.
+
+    Each level ends in steps of zeros, which no earlier entry sees. It has two entries or more,
+    since a tracer would ask whether a size is 1.
+    """
+    xp, size, device = adapter.namespace, steps[0].shape[axis], adapter.placement(steps[0])
+    take = partial(xp.take, axis=axis)
+    zero = xp.full((), 0.0, dtype=steps[0].dtype, device=device)
+    steps = [
+        xp.concat([x, xp.broadcast_to(zero, resized(x.shape, axis, 2))], axis=axis) for x in steps
+    ]
+    places, levels = xp.arange(size, device=device), []
+    for level in range(1, _LEVELS + 1):
+        # Halving the last level's size would nest the divisions, which JAX cannot simplify.
+        count = size // 2 ** min(level, 30) + 2  # the divisor must fit in int32
+        halves, last = xp.arange(count, device=device), steps[0].shape[axis] - 1
+        pairs = [xp.where(each < last, each, last) for each in (2 * halves, 2 * halves + 1)]
+        evens, odds = ([take(x, each) for x in steps] for each in pairs)
+        levels.append((places, evens))
+        places, steps = halves, scan.merge(xp, evens, odds)
+    states = xp.full_like(steps[-1], scan.start)
+    for places, evens in reversed(levels):
+        evens_then_odds = xp.concat([states, scan.advance(xp, states, evens)], axis=axis)
+        states = take(evens_then_odds, places // 2 + places % 2 * states.shape[axis])
+    return states

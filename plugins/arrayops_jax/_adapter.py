@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from arrayops.plugin import Array, Differentiable, Execution, cached_property
+from arrayops.plugin import Array, Compiler, Differentiable, Execution, cached_property
 from arrayops_jax._autodiff import apply_op
+from arrayops_jax._compiler import JaxCompiler
 from arrayops_jax._execution import JaxExecution, has_tracer
-from arrayops_jax._functions import NAMESPACE
+from arrayops_jax._functions import NAMESPACE, allowing
 from arrayops_numpy import NumPyDtypes
 
 
@@ -38,19 +39,27 @@ class _Undifferentiated(NumPyDtypes):
         return False
 
     def dtype(self, name: str) -> Any:
-        return jax.dtypes.canonicalize_dtype(name)
+        return np.dtype(name) if name == "float64" else jax.dtypes.canonicalize_dtype(name)
 
     def default_float(self) -> str:
-        return str(self.dtype("float64"))
+        return str(jax.dtypes.canonicalize_dtype("float64"))
 
     @contextmanager
     def isolated(self, like: Array) -> Iterator[None]:
-        with jax.numpy_rank_promotion("allow"), super().isolated(like):
+        # A transfer guard is for the caller's arrays, and would refuse our options and constants.
+        with (
+            jax.transfer_guard("allow"),
+            jax.numpy_rank_promotion("allow"),
+            allowing(like.dtype),
+            super().isolated(like),
+        ):
             yield
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
-        # Inside jit, work on concrete arrays is traced too.
-        return has_tracer(arrays) or isinstance(jax.lax.bitwise_not(True), Tracer)
+        if has_tracer(arrays):
+            return True
+        with jax.transfer_guard("allow"):  # inside jit, work on concrete arrays is traced too
+            return isinstance(jax.lax.bitwise_not(True), Tracer)
 
     @cached_property
     def execution_part(self) -> Execution:
@@ -63,6 +72,10 @@ class JaxAdapter(_Undifferentiated):
 
     def differentiate(self, op: Differentiable, arrays: Sequence[Array]) -> Any:
         return apply_op(op, arrays) if has_tracer(arrays) else op.value(arrays)
+
+    @cached_property
+    def compiler_part(self) -> Compiler:
+        return JaxCompiler(self)
 
 
 ADAPTER, _UNDIFFERENTIATED = JaxAdapter("jax", NAMESPACE), _Undifferentiated("jax", NAMESPACE)

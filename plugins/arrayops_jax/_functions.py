@@ -5,10 +5,14 @@ sum of products by over 100.
 """
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from arrayops.plugin import EXP, LOG, Array, polynomial
 
@@ -70,4 +74,26 @@ def _padded_slice(x: Array, start: int, length: int, axis: int) -> Array:
     return part if part.shape[axis] == length else jax.lax.pad(part, x.dtype.type(0), padding)
 
 
-NAMESPACE = SimpleNamespace(**vars(jnp) | {f.__name__: f for f in (expm1, log1p, tanh)})
+def allowing(dtype: Any) -> AbstractContextManager[Any]:
+    """Turn x64 on for float64. A call that float32 would get wrong needs it, whatever is set."""
+    return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
+
+
+def _in_any_dtype(create: Callable[..., Array]) -> Callable[..., Array]:
+    def create_in(*args: Any, **options: Any) -> Array:
+        with allowing(options.get("dtype")):
+            return create(*args, **options)
+
+    return create_in
+
+
+def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
+    with allowing(dtype):
+        return jnp.astype(x, dtype)
+
+
+NAMESPACE = SimpleNamespace(
+    **vars(jnp)
+    | {f.__name__: f for f in (astype, expm1, log1p, tanh)}
+    | {f.__name__: _in_any_dtype(f) for f in (jnp.asarray, jnp.full)}
+)

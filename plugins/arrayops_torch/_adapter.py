@@ -16,12 +16,14 @@ from arrayops.plugin import (
     Buffer,
     Compiler,
     Differentiable,
+    Execution,
     Layout,
     Memory,
     cached_property,
 )
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
+from arrayops_torch._distributed import TorchExecution, mesh_of, replicated, taking_meshes
 from arrayops_torch._memory import TorchMemory
 from arrayops_torch._opaque import call_opaque
 
@@ -36,6 +38,10 @@ class TorchAdapter(Adapter):
 
     def device(self, x: Tensor) -> str:
         return str(x.device)
+
+    def placement(self, x: Tensor) -> Any:
+        mesh = mesh_of(x)
+        return x.device if mesh is None else mesh
 
     def is_writable(self, x: Tensor) -> bool:
         is_frozen = x.is_inference() and not torch.is_inference_mode_enabled()
@@ -84,11 +90,27 @@ class TorchAdapter(Adapter):
         return TorchMemory(self)
 
     @cached_property
+    def execution_part(self) -> Execution:
+        return TorchExecution(self)
+
+    @cached_property
     def compiler_part(self) -> Compiler:
         return _TorchCompiler(self)
 
 
 class _TorchCompiler(Compiler):
+    def can_branch_on(self, size: Any) -> bool:
+        # torch.compile guards each branch, and compiles again when a size takes another.
+        is_guarded = _internals.is_compiling() and not torch.compiler.is_exporting()
+        return isinstance(size, int) or is_guarded
+
+    def may_fuse(self, arrays: Sequence[Tensor]) -> bool:
+        return _internals.is_making_graph() or _internals.is_jit_tracing()
+
+    def placed_like(self, x: Tensor, like: Tensor) -> Tensor:
+        mesh = mesh_of(like)
+        return replicated(x, mesh) if mesh is not None and mesh_of(x) is None else x
+
     def mapped_size(self) -> int:
         return max(_internals.vmap_size(), 1)
 
@@ -137,6 +159,6 @@ def _concat(arrays: list[Tensor], axis: int) -> Tensor:
     return torch.cat(arrays, axis)  # its alias torch.concat fails under is_grads_batched
 
 
-ADAPTER = TorchAdapter(
-    "torch", SimpleNamespace(**vars(array_api_compat.torch) | {"concat": _concat})
-)
+_FUNCTIONS = vars(array_api_compat.torch) | {"concat": _concat}
+_FUNCTIONS |= {name: taking_meshes(_FUNCTIONS[name]) for name in ("arange", "asarray", "full")}
+ADAPTER = TorchAdapter("torch", SimpleNamespace(**_FUNCTIONS))

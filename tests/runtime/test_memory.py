@@ -114,3 +114,11 @@ def test_torch(op, path):
         else:
             torch.autograd.grad(loss(x), x, create_graph=path == "create_graph")
     assert 1e6 < meter.peak < limit(x)
+
+
+@pytest.mark.parametrize("op", [ao.cdist, ao.matern, lambda x: ao.logmatmulexp(x, x.T)])
+def test_a_result_that_cannot_fit_is_refused_whole(op, library):
+    x = library.xp.broadcast_to(library.array([[1.0]]), (2**25, 1))
+    whole_size = rf"allocate (4\.00 PiB|{4 * 2**50} bytes)"
+    with ao.use("portable"), pytest.raises((MemoryError, RuntimeError), match=whole_size):
+        op(x)

@@ -103,6 +103,7 @@ def test_a_scale_beside_large_integers_has_its_gradient(library, implementation)
 def test_large_integer_logits_keep_their_differences(library):
     x = library.xp.asarray(np.array([2**30, 2**30 + 1]))
     assert_allclose(ao.softmax(x), [0.2689414213699951, 0.7310585786300049], rtol=1e-6)
+    assert ao.vjp(ao.softmax, x)[1](1.0)[0].dtype == ao.softmax(x).dtype
 
 
 def test_a_list_of_arrays_makes_no_python_number_of_an_entry():

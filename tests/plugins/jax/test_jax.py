@@ -122,6 +122,50 @@ def test_dtypes_with_and_without_x64(x64, default):
         assert jax.grad(lambda x: ao.logsumexp(x))(half).dtype == jnp.bfloat16
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_weak_type_stays_weak(wrap):
+    half, weak = jnp.ones(2, jnp.bfloat16), jnp.asarray(1.0)
+    assert (half * wrap(ao.softplus)(weak)).dtype == jnp.bfloat16
+    assert wrap(ao.logaddexp)(half, weak).dtype == jnp.bfloat16
+    assert (half * wrap(ao.softplus)(jnp.float32(1))).dtype == jnp.float32
+    assert jax.grad(wrap(ao.softplus))(0.0) == 0.5
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_an_eager_call_under_a_transfer_guard(call, operands):
+    x, w = operands[0][0], operands[1]
+    on_device = jnp.asarray(x), jnp.asarray(w)
+    with jax.transfer_guard("disallow"):
+        got = call(*on_device)
+    with ao.use("portable"):
+        close(got, call(x, w))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_labels_masks_and_parameters_may_be_numpy_arrays(wrap):
+    def loss(x):
+        keep, weight = np.array([True, True, False]), np.array([1.0, 3, 5])
+        return ao.cross_entropy(x, np.array([1]), where=keep, weight=weight, reduction="sum")
+
+    value = wrap(loss)(jnp.zeros((1, 3)))
+    assert value.dtype == jnp.float32
+    close(value, 3 * np.log(2))
+
+
+def test_what_float32_cannot_hold_is_kept_without_x64():
+    def weighted(x):
+        return ao.logsumexp(x, b=[1, 1e-50])
+
+    x, times = jnp.array([0.0, 200]), jnp.array([1_700_000_001, 1_700_000_003])
+    value, gradient = jax.jit(jax.vmap(jax.value_and_grad(weighted)))(x[None])
+    assert value.dtype == gradient.dtype == weighted(x).dtype == jnp.float32
+    np.testing.assert_allclose([value[0], weighted(x)], 84.87074535029772, rtol=2e-7)
+    np.testing.assert_allclose(gradient, [[1.383896526736737e-37, 1]], rtol=1e-6)
+    for distances in (ao.cdist, jax.jit(ao.cdist)):
+        assert distances(times[:, None]).tolist() == [[0, 2], [2, 0]]
+    close(ao.softmax(times), [0.11920292202211755, 0.8807970779778823])
+
+
 def test_the_callers_strict_promotion_does_not_reach_a_formula():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         x, w = jnp.zeros((1, 2), jnp.bfloat16), jnp.ones(2)
