@@ -151,8 +151,11 @@ def _weight_scale(xp: Math, terms: Array) -> tuple[Array]:
 
 def rescaled(xp: Math, weight: Array, scale: Array) -> Array:
     """weight · scale. With a scale of 0, the infinite weights count equally and no others count."""
-    is_leader = xp.isinf(weight) & (scale == 0.0)
-    return xp.where(is_leader, xp.where(weight > 0.0, 1.0, -1.0), weight * scale)
+    return xp.rarely(scale == 0.0, _sign_if_infinite, weight * scale, weight=weight)
+
+
+def _sign_if_infinite(xp: Math, weight: Array) -> Array:
+    return xp.where(xp.isinf(weight), xp.where(weight > 0.0, 1.0, -1.0), 0.0 * weight)
 
 
 def _total_weight(xp: Math, terms: Array, scale: Array) -> tuple[Array]:

@@ -101,9 +101,9 @@ class Math(ABC):
         return op.value(self, **operands)
 
     def rarely(self, condition: Array, rescue: Formula, usual: Array, **operands: Array) -> Array:
-        """For each row, `rescue(xp, **operands)` if the condition holds, and otherwise `usual`.
+        """`rescue(xp, **operands)` in each row where the condition holds, and otherwise `usual`.
 
-        A kernel skips the rescue's passes over a row that does not need them.
+        A kernel skips the rescue, and its passes over the row, where no row needs them.
         """
         return self.where_rarely(condition, rescue(self, **operands), usual)
 

@@ -15,6 +15,7 @@ from arrayops._base.shapes import broadcast, is_one, is_traced_size, padded, res
 from arrayops._base.typing import Array, Shape
 from arrayops._definition.op import Direction, Op
 from arrayops._formula import Formula, Math, Numbers, subtraction_error
+from arrayops._formula.primitives import FUNCTIONS
 from arrayops._program import Job
 from arrayops._runtime.bound_op import BoundOp, specs_of, split
 from arrayops._runtime.precision import can_read
@@ -100,7 +101,7 @@ class _LibraryMath(Math):
             return self._scan(MAXIMUM, [*arrays], reverse)
         if primitive == "sum_before":
             return self._scan(DECAYING_SUM, [*arrays], reverse)
-        if method := vars(_LibraryMath).get(f"_{primitive}"):
+        if method := _METHODS.get(primitive):
             return method(self, *arrays)
         return getattr(self._xp, primitive)(*arrays)
 
@@ -121,13 +122,13 @@ class _LibraryMath(Math):
 
     def rarely(self, condition: Array, rescue: Formula, usual: Array, **operands: Array) -> Array:
         xp, adapter, axes = self._xp, self._adapter, self._job.axes
+        if not self._is_followed(usual) and can_read(adapter, usual) and not xp.any(condition):
+            return usual
         rows = usual.shape[: usual.ndim - len(axes)]
-        may_pick = rows and axes == tuple(range(-len(axes), 0)) and not self._is_followed(usual)
-        if not (may_pick and can_read(adapter, usual) and adapter.is_writable(usual)):
+        may_pick = rows and axes == tuple(range(-len(axes), 0)) and condition.shape == usual.shape
+        if not (may_pick and self._can_assign(usual)):
             return super().rarely(condition, rescue, usual, **operands)
         picked = xp.reshape(condition, rows)
-        if not xp.any(picked):
-            return usual
         for name, x in operands.items():
             operands[name] = xp.broadcast_to(x, (*rows, *x.shape[len(rows) :]))[picked]
         result = xp.asarray(usual, copy=True)
@@ -165,6 +166,11 @@ class _LibraryMath(Math):
         """Whether autodiff or a compiler sees the formula's steps."""
         return self._adapter.is_recording([x]) or self._adapter.is_traced([x])
 
+    def _can_assign(self, x: Array) -> bool:
+        """Whether assigning through a mask works. For a few entries, it is faster than `where`."""
+        adapter = self._adapter
+        return not self._is_followed(x) and can_read(adapter, x) and adapter.is_writable(x)
+
     def _exp_below(self, x: Array, peak: Array) -> Array:
         xp, where = self._xp, self.where
         peak = where(peak == -math.inf, 0.0, peak)
@@ -179,7 +185,10 @@ class _LibraryMath(Math):
         is_small = xp.abs(peak) < 3.0 * reach
         e = xp.exp(x - xp.where(is_small, shift, peak))
         e /= xp.exp(where(is_small, peak - shift, 0.0))
-        return where(x == peak, 1.0, e)
+        if not (e.ndim and self._can_assign(e)):
+            return where(x == peak, 1.0, e)
+        e[x == peak] = 1.0
+        return e
 
     def _gaussian(self, x: Array, shift: Array) -> Array:
         xp = self._xp
@@ -220,6 +229,9 @@ class _LibraryMath(Math):
             return self.as_array(scan.start)
         (axis,) = self._job.axes
         return states_before(self._adapter, scan, steps, axis, reverse)
+
+
+_METHODS = {name: vars(_LibraryMath).get(f"_{name}") for name in FUNCTIONS}
 
 
 @cache  # compilers cache by the identity of an op

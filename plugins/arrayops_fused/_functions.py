@@ -89,7 +89,7 @@ def exp_below(x: Array, peak: Array) -> Array:
     shift, small = where(is_large & (peak > -math.inf), peak, 0.0), where(is_large, 0.0, peak)
     magic = 1.5 * 2.0**form.fraction_bits * (4 * form.ln2_step)
     high = (small + magic) - magic
-    y = where(x == math.inf, 0.0, x - shift)
+    y = x.tracer.call("where_rarely", is_large, where(x == math.inf, 0.0, x - shift), x)
     y = _at_least(y, small - (form.bias + _HEADROOM) * _LN2)
     k, power = _power_of_two(y - small, _HEADROOM)
     r = (y - fma(k, form.ln2_high, high)) + fma(k, -form.ln2_low, high - small)

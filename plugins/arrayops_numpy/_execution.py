@@ -94,6 +94,8 @@ def _unshared(result: Array, arrays: Sequence[Array]) -> Array:
 
 def _where(condition: Array, x: Array, y: Array) -> Array:
     """`np.where` without its branch on every element, which is slow. It may return an operand."""
+    if max(condition.size, x.size, y.size) < _SHORTEST_RUN:
+        return np.where(condition, x, y)
     count, shape = np.count_nonzero(condition), np.broadcast(condition, x, y).shape
     if count in (0, condition.size):
         chosen = x if count else y
@@ -104,7 +106,9 @@ def _where(condition: Array, x: Array, y: Array) -> Array:
         np.copyto(result, x, where=condition)
         return result
     bits = f"u{x.itemsize}"
-    return (y.view(bits) ^ ((x.view(bits) ^ y.view(bits)) * condition)).view(x.dtype)
+    changes = x.view(bits) ^ y.view(bits)
+    changes = np.multiply(changes, condition, out=changes if changes.shape == shape else None)
+    return np.bitwise_xor(changes, y.view(bits), out=changes).view(x.dtype)
 
 
 NAMESPACE = SimpleNamespace(**vars(np) | {"where": _where})

@@ -3,11 +3,13 @@
 import arrayops as ao
 from arrayops._definition import OPS
 
+_OF_POSITIVES = ("logit", "softplus_inverse", "safe_sqrt")
+
 # Each is a function and the axes of its arguments. An argument is named by its axes, and one that
 # ends in "?" is a mask, in "#" labels, and in "+" numbers between 0 and 1.
 CALLS = {
     **{
-        name: (getattr(ao, name), "nd+" if name in ("logit", "softplus_inverse") else "nd")
+        name: (getattr(ao, name), "nd+" if name in _OF_POSITIVES else "nd")
         for name, op in OPS.items()
         if op.data == ("x",) and name != "log1mexp"
     },

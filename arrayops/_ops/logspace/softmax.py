@@ -18,8 +18,12 @@ from arrayops._runtime.dispatch import dispatch
 
 def below_peak(xp: Math, x: Array, peak: Array) -> Array:
     """x - peak, without NaN from infinities: +inf gives 0, and a row of -inf stays -inf."""
-    shift = xp.where(peak == -math.inf, 0.0, peak)
-    return xp.nonpositive(xp.where(x == math.inf, 0.0, x - shift))
+    t = x - xp.where(peak == -math.inf, 0.0, peak)
+    return xp.nonpositive(xp.rarely(peak == math.inf, _zero_at_infinity, t, x=x, t=t))
+
+
+def _zero_at_infinity(xp: Math, x: Array, t: Array) -> Array:
+    return xp.where(x == math.inf, 0.0, t)
 
 
 def kept_and_peak(xp: Math, x: Array, where: Array | None) -> tuple[Array, Array]:

@@ -76,8 +76,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(name)
         return getattr(self.host, name)
 
-    def __array_ufunc__(self, ufunc, method, *inputs):
-        return _compute(ufunc, *inputs)
+    def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        result = _compute(ufunc, *inputs)
+        if out is None:
+            return result
+        out[0][...] = result
+        return out[0]
 
     def __getitem__(self, index):
         return _view(lambda host: np.asarray(host[index]), self)

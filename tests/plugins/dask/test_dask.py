@@ -147,7 +147,7 @@ def test_query_planning(python):
             for name, (function, *_) in CALLS.items():
                 args = arguments(name, np.random.default_rng(0), 3, 4, 2)
                 lazy = function(*(da.from_array(x, chunks=2) for x in args))
-                assert np.allclose(lazy.compute(), function(*args), 2e-5, 2e-6), name
+                assert np.allclose(lazy, function(*args), 2e-5, 2e-6), name
         print(hasattr(lazy, "expr"))
     """
     assert python(source) == "True"
