@@ -1,7 +1,7 @@
 """Measures our errors beside torch's and JAX's, and rewrites them in docs/accuracy.md.
 
 All get the conformance kit's inputs, reference and allowances. Inputs at which libraries differ by
-convention, and not in accuracy, are left out.
+convention, and not in accuracy, are left out. A last table has our errors with no allowance.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from arrayops.conformance._checks.trial import Trial
 from arrayops.conformance._checks.ulps import ulps
 from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.formats import FLOAT32, FLOAT64, FORMATS
+from arrayops.conformance._reference.terms import term
 from arrayops.conformance._run.tasks import Target, Task
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -54,7 +55,10 @@ def cases(op, format):
 
 
 def errors(op, case, oracle, name, target):
-    """For the value and then each gradient: its order, and the error of each entry."""
+    """For the value and then each gradient: its order, each entry's error, and the raw errors.
+
+    A raw error is in ULPs of the exact result itself. Only a normal number has one.
+    """
     peers = COUNTERPARTS[name]
     task = Task(target, "", op, case.format.name, function=peers and peers[op])
     trial = Trial(task.library, task.op_under_test, case, is_strict=False)
@@ -71,22 +75,33 @@ def errors(op, case, oracle, name, target):
         values = trial._read(name, got, wanted.value.shape, format)
         flushes = working in task.library.flushed_formats
         each = ulps(values, wanted, case.format, working, bool(order), flushes).max(axis=0)
-        yield order, np.where(np.isfinite(floats(wanted.value)), each, 0)
+        raw = ulps(values, term(wanted.m, wanted.value), case.format, working, False).max(axis=0)
+        size = abs(floats(wanted.value))
+        is_finite = np.isfinite(size)
+        yield order, np.where(is_finite, each, 0), raw[is_finite & (size >= working.tiny)]
 
 
 def measure(op, format):
-    """By order and contender: the worst finite error, and whether any result was a false NaN."""
-    worst = defaultdict(lambda: (0.0, False))
+    """By order and contender: the worst finite error, and whether any result was a false NaN.
+
+    Our raw errors are two more contenders: the worst, and the one that 99% of entries are within.
+    """
+    worst, raws = defaultdict(lambda: (0.0, False)), defaultdict(list)
     for case in cases(op, format):
         oracle = Oracle(OPS_UNDER_TEST[op].formula, case)
         for name, peers in COUNTERPARTS.items():
             for target in TARGETS[name] if peers is None or op in peers else ():
                 # torch refuses a tuple of axes, a weight's gradient, and some ops in 16 bits.
                 with suppress(*(Unsupported, TypeError, RuntimeError) if peers else ()):
-                    for order, each in errors(op, case, oracle, name, target):
+                    for order, each, raw in errors(op, case, oracle, name, target):
+                        raws[order] += [] if peers else [raw]
                         most, has_nan = worst[order, name]
                         most = np.max(each, initial=most, where=np.isfinite(each))
                         worst[order, name] = most, has_nan or np.isinf(each).any()
+    for order, parts in raws.items():
+        raw = np.concatenate(parts)
+        worst[order, "raw"] = raw.max(), False
+        worst[order, "99%"] = np.quantile(raw, 0.99, method="higher"), False
     return dict(worst)
 
 
@@ -109,10 +124,24 @@ def table(measured, order):
         ours, *theirs = (figure_text(worst, format) for worst in worsts)
         return " / ".join([f"**{ours}**", *theirs])
 
-    rows = [[ORDERS[order], *FORMATS], ["---"] * (1 + len(FORMATS))]
-    for op in dict.fromkeys(op for op, _ in measured):
-        rows.append([f"`{op}`", *map(partial(cell, op), FORMATS.values())])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    ops = dict.fromkeys(op for op, _ in measured if op in TORCH | JAX)
+    rows = [[f"`{op}`", *map(partial(cell, op), FORMATS.values())] for op in ops]
+    return markdown([ORDERS[order], *FORMATS], rows)
+
+
+def raw_table(measured):
+    def cell(op, order, format):
+        worsts = (measured[op, format][order, name] for name in ("arrayops", "99%", "raw"))
+        return " / ".join(figure_text(worst, format) for worst in worsts)
+
+    columns = [(order, format) for order in (0, 1) for format in (FLOAT64, FLOAT32)]
+    ops = dict.fromkeys(op for op, _ in measured)
+    rows = [[f"`{op}`", *(cell(op, *column) for column in columns)] for op in ops]
+    return markdown(["allowed / 99% / raw", *(f"{f.name} {ORDERS[o]}" for o, f in columns)], rows)
+
+
+def markdown(header, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def plot(path):
@@ -130,7 +159,7 @@ def plot(path):
         case = Case(title, FLOAT32, arguments, order=order)
         oracle = Oracle(OPS_UNDER_TEST[op].formula, case)
         for name, style in {"torch": "C1", "JAX": "C2--", "arrayops": "C0"}.items():
-            found = [dict(errors(op, case, oracle, name, each))[order] for each in TARGETS[name]]
+            found = [[*errors(op, case, oracle, name, each)][order][1] for each in TARGETS[name]]
             by_bin = np.reshape(found, (len(found), 120, -1)).max(axis=(0, 2))
             axes.semilogy(x.reshape(120, -1).mean(axis=1), by_bin.clip(0.1), style, label=name)
         axes.set(title=title, ylim=(0.08, 1e8))
@@ -145,14 +174,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--op", action="append", help="only print this op's rows; repeatable")
     chosen = parser.parse_args().op
-    ops = [op for op in chosen or OPS_UNDER_TEST if op in TORCH | JAX]
-    cells = [(op, format) for op in ops for format in FORMATS.values()]
+    cells = [
+        (op, format)
+        for op in chosen or OPS_UNDER_TEST
+        for format in FORMATS.values()
+        if op in TORCH | JAX or not format.is_half
+    ]
     measured = {cell: measure(*cell) for cell in tqdm(cells, disable=None)}
-    tables = f"{table(measured, 0)}\n\n{table(measured, 1)}"
-    print(tables)
+    tables = {
+        "value": table(measured, 0),
+        "gradient": table(measured, 1),
+        "allowed": raw_table(measured),
+    }
+    print(*tables.values(), sep="\n\n")
     if not chosen:
         page = DOCS / "accuracy.md"
-        text = re.sub(r"(?ms)^\| value \|.*?(?=\n\n#)", tables, page.read_text("utf-8"))
+        text = page.read_text("utf-8")
+        for first_word, new in tables.items():
+            text = re.sub(rf"(?ms)^\| {first_word} .*?(?=\n\n)", new, text)
         page.write_text(text, "utf-8")
         plot(DOCS / "accuracy.png")
 
