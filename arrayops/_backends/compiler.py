@@ -24,6 +24,10 @@ class Compiler:
         """Whether work on these arrays may be compiled together with the work that made them."""
         return False
 
+    def keeps_rules(self) -> bool:
+        """Whether autodiff will use an op's own rule, and never differentiate its formula."""
+        return False
+
     def is_weak(self, x: Array) -> bool:
         """Whether `x` stands for a Python number, and so takes the dtype of any array beside it."""
         return False

@@ -71,6 +71,11 @@ class Op:
     def array_names(self) -> tuple[str, ...]:
         return self.data + self.parameters + self.masks
 
+    @property
+    def subtracts_operands(self) -> bool:
+        """As for a `Job`. A private op is left out, since its operands come from a public one."""
+        return self.bounds is not None and (len(self.data) > 1 or "axis" in self.shape_options)
+
     def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:
         return self.bounds
 
@@ -159,6 +164,7 @@ class Op:
             self.is_pairwise,
             self.reuses_terms,
             self.reducer if is_plain else None,
+            self.subtracts_operands,
         )
         return Step(job, tuple(views.values()))
 

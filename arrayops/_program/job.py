@@ -41,6 +41,8 @@ class Job(NamedTuple):
     """Whether even the op's value takes several passes over the terms of a pair."""
     reducer: Reducer | None = None
     """If the job gives one value for each row, this may compute it from parts of the row."""
+    subtracts_operands: bool = False
+    """Whether the formula may need the difference of two equal entries to be exactly 0."""
 
     @classmethod
     def combining(

@@ -50,25 +50,16 @@ def evaluate(
     xp, operands = _LibraryMath(adapter, job, arrays[0]), dict(job.constants)
     for name, length in job.numbers:
         operands[name] = xp.as_array(numbers[name]) if length is None else Numbers(numbers[name])
-    may_fuse = adapter.compiler_part.may_fuse(arrays)
+    may_fuse = job.subtracts_operands and adapter.compiler_part.may_fuse(arrays)
     for name, x in zip(job.names, arrays, strict=True):
         if adapter.dtype_name(x) in WORKING_DTYPE:
             x = cast(adapter, x, job.dtype)
-            x = _rounded(adapter.namespace, x) if may_fuse else x
+            x = xp.rounded(x) if may_fuse else x
         operands[name] = x
     return [
         cast(adapter, xp.sum_to(xp.as_array(value), shape), dtype)
         for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True)
     ]
-
-
-def _rounded(xp: Any, x: Array) -> Array:
-    """`x` itself, with a derivative of 1, in a form that a compiler cannot see through.
-
-    If the caller made x as a·b, then x - x could become one fused multiply-add, a·b - x. That
-    gives the product's rounding error, where a formula needs 0.
-    """
-    return xp.where(xp.isnan(x), x + 1.0, x)
 
 
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -92,6 +83,7 @@ class _LibraryMath(Math):
         super().__init__(job.dtype)
         self._adapter, self._xp, self._job = adapter, adapter.namespace, job
         self._dtype, self._device = adapter.dtype(job.dtype), adapter.placement(like)
+        self._rounded: list[tuple[Array, Array]] = []
 
     def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
         if primitive in _OPERATORS:
@@ -114,6 +106,8 @@ class _LibraryMath(Math):
             op, *(name for name in op.options if hasattr(operands[name], "shape"))
         )
         arrays, options = split(op, operands)
+        if op.subtracts_operands:  # it will round them itself
+            arrays = {name: self._as_given(x) for name, x in arrays.items()}
         if "axis" in op.shape_options:
             options |= {"axis": self._job.axes, "keepdims": True}
         shapes = op.align(specs_of(adapter, arrays), options)
@@ -134,6 +128,18 @@ class _LibraryMath(Math):
         result = xp.asarray(usual, copy=True)
         result[picked] = rescue(self, **operands)
         return result
+
+    def rounded(self, x: Array) -> Array:
+        """`x` itself, with a derivative of 1, in a form that a compiler cannot see through.
+
+        If the caller made x as a·b, then x - x could become one fused multiply-add, a·b - x. That
+        gives the product's rounding error, where a formula needs 0.
+        """
+        self._rounded.append((self._xp.where(self._xp.isnan(x), x + 1.0, x), x))
+        return self._rounded[-1][0]
+
+    def _as_given(self, x: Array) -> Array:
+        return next((given for rounded, given in self._rounded if rounded is x), x)
 
     def as_array(self, x: Array) -> Array:
         is_number = type(x) is float or type(x) is int
@@ -174,13 +180,14 @@ class _LibraryMath(Math):
     def _exp_below(self, x: Array, peak: Array) -> Array:
         xp, where = self._xp, self.where
         peak = where(peak == -math.inf, 0.0, peak)
-        if self._is_followed(x):
+        if self._is_followed(x) and not self._adapter.compiler_part.keeps_rules():
             t = where(x == math.inf, 0.0, x - peak)
             e = xp.exp(t)
-            return e + e * where(t > -1e3, subtraction_error(x, peak, t), 0.0)
+            error = subtraction_error(x, peak, t)  # NaN if either is infinite
+            return e + e * where(xp.abs(error) < 1.0, error, 0.0)
         # This takes fewer passes, but its derivative could overflow. Subtracting the shift from x
-        # is exact, and it keeps e^(peak - shift) between 1 and overflow.
-        reach, floor = float(int(-math.log(self.smallest_normal))), xp.floor(peak)
+        # is exact, and it keeps e^(peak - shift) and its reciprocal normal.
+        reach, floor = int(-math.log(self.smallest_normal)) - 1.0, xp.floor(peak)
         shift = floor - where(floor > reach, reach, where(floor > 0.0, floor, 0.0))
         is_small = xp.abs(peak) < 3.0 * reach
         e = xp.exp(x - xp.where(is_small, shift, peak))
@@ -210,6 +217,8 @@ class _LibraryMath(Math):
         return self._sum_over(x, self._job.axes) if x.ndim else x
 
     def _row_max(self, x: Array) -> Array:
+        # A maximum fuses with no product, and XLA would store the rounded operand for it.
+        x = self._as_given(x)
         axes = self._job.axes if x.ndim else ()
         for axis in axes:
             if is_traced_size(size := x.shape[axis]) or size == 0:  # `max` refuses an empty row

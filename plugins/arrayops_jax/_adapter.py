@@ -65,6 +65,10 @@ class _Undifferentiated(NumPyDtypes):
     def execution_part(self) -> Execution:
         return JaxExecution(self, _UNDIFFERENTIATED)
 
+    @cached_property
+    def compiler_part(self) -> Compiler:
+        return JaxCompiler(self)
+
 
 class JaxAdapter(_Undifferentiated):
     def is_recording(self, arrays: Sequence[Array]) -> bool:
@@ -72,10 +76,6 @@ class JaxAdapter(_Undifferentiated):
 
     def differentiate(self, op: Differentiable, arrays: Sequence[Array]) -> Any:
         return apply_op(op, arrays) if has_tracer(arrays) else op.value(arrays)
-
-    @cached_property
-    def compiler_part(self) -> Compiler:
-        return JaxCompiler(self)
 
 
 ADAPTER, _UNDIFFERENTIATED = JaxAdapter("jax", NAMESPACE), _Undifferentiated("jax", NAMESPACE)

@@ -12,6 +12,9 @@ class JaxCompiler(Compiler):
     takes_numpy = True
 
     def may_fuse(self, arrays: Sequence[Array]) -> bool:
+        return bool(self.adapter.is_recording(arrays))
+
+    def keeps_rules(self) -> bool:
         return True
 
     def is_weak(self, x: Array) -> bool:

@@ -107,6 +107,9 @@ class _TorchCompiler(Compiler):
     def may_fuse(self, arrays: Sequence[Tensor]) -> bool:
         return _internals.is_making_graph() or _internals.is_jit_tracing()
 
+    def keeps_rules(self) -> bool:
+        return _internals.is_compiling() and not _needs_formula()
+
     def placed_like(self, x: Tensor, like: Tensor) -> Tensor:
         mesh = mesh_of(like)
         return replicated(x, mesh) if mesh is not None and mesh_of(x) is None else x

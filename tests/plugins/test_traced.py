@@ -92,6 +92,7 @@ EXACT = {
     "the peak of a row": lambda x: ao.log_softmax(x * 1.7e8),
     "equal distributions": lambda x: ao.kl_div_with_logits(x * 1e3, x * 1e3),
     "equal terms": lambda x: ao.logsubexp(x, x),
+    "infinite peaks": lambda x: ao.softmax(x * 1e38 * 2.0),
     "the rounding of x - max": lambda x: ao.softmax(x * 9.1),
 }
 
@@ -107,5 +108,5 @@ def test_a_callers_product_is_rounded_before_we_subtract(name, compiler):
     )
     got = compile(lambda x, scales: EXACT[name](x * scales))(wrap(POINTS), wrap(SCALES))
     rtol = 1e-6 if name == "the rounding of x - max" else 3e-5
-    with ao.use("portable"):
+    with ao.use("portable"), np.errstate(over="ignore"):
         np.testing.assert_allclose(got, EXACT[name](POINTS * SCALES), rtol=rtol)
