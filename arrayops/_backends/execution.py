@@ -47,6 +47,10 @@ class Execution:
                 return results
             return self._run_pairs(evaluate, job, arrays, numbers)
 
+    def loss_dtype(self, logits: Array) -> str | None:
+        """The dtype that the caller's settings ask of a loss of these logits, if any."""
+        return None
+
     def is_at_hand(self, x: Array) -> bool:
         """Whether this process has all the values of `x`, with nothing left to compute."""
         return not self.is_lazy

@@ -24,3 +24,8 @@ def promote(dtypes: Collection[str]) -> str:
     if len(distinct) == 1:
         return distinct.pop()
     return "float64" if "float64" in distinct else "float32"
+
+
+def working_dtype(*dtypes: str) -> str:
+    """The dtype in which to compute, given those of the data and of the result."""
+    return "float64" if "float64" in dtypes else "float32"

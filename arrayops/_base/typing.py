@@ -42,3 +42,5 @@ Later arguments are `ArrayLike`, since mypy would join two kinds of ndarray to `
 """
 ArrayLike: TypeAlias = AnyArray | float | list[Any] | tuple[Any, ...]
 Axis: TypeAlias = int | tuple[int, ...] | None
+DType: TypeAlias = Any
+"""A float dtype of the array's library, or its name, or None."""

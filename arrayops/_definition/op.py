@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
-from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.dtypes import working_dtype
 from arrayops._base.forks import cached_property
 from arrayops._base.shapes import broadcast, collapsed, padded
 from arrayops._base.typing import Arguments, Array, Shape
@@ -14,7 +14,10 @@ from arrayops._formula import Formula, Math, Numbers, Reducer, Rule
 from arrayops._program import ArraySpec, Job, Program, Step, View
 
 Specs: TypeAlias = Mapping[str, ArraySpec]
-"""A call's arrays, by name. Its other arguments, numbers and None among them, are its options."""
+"""A call's arrays, by name. Its other arguments, numbers and None among them, are its options.
+
+The options include `dtype` only if the result's dtype is not the data's.
+"""
 
 Direction: TypeAlias = Literal["value", "vjp", "jvp"]
 
@@ -134,7 +137,8 @@ class Op:
 
     def formula_options(self, specs: Specs, options: Arguments) -> Arguments:
         """What the formula takes besides arrays."""
-        return {name: value for name, value in options.items() if name not in self.shape_options}
+        others = ("dtype", *self.shape_options)
+        return {name: value for name, value in options.items() if name not in others}
 
     def _value_step(self, program: Program, specs: Specs, options: Arguments) -> Step:
         numbers: list[tuple[str, int | None]] = []
@@ -147,7 +151,8 @@ class Op:
                 constants.append((name, value))
         views, axes = self.views(specs, options), self.row_axes(options)
         shape = broadcast({name: view.shape for name, view in views.items()})
-        dtype = specs[self.data[0]].dtype
+        data_dtype = specs[self.data[0]].dtype
+        dtype = options.get("dtype", data_dtype)
         result = ArraySpec(collapsed(shape, axes) if self.reduces else shape, dtype)
         results = (result, result) if options.get("return_sign") else (result,)
         is_plain = self.reducer and len(results) == 1
@@ -157,7 +162,7 @@ class Op:
             tuple(views),
             shape,
             axes,
-            WORKING_DTYPE[dtype],
+            working_dtype(data_dtype, dtype),
             results,
             tuple(numbers),
             tuple(constants),

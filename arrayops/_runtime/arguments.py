@@ -1,14 +1,15 @@
 """Turns what a caller passed into arrays of one library, on one device, in the right dtypes."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayops._backends.adapter import Adapter, cast
-from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import WORKING_DTYPE, promote
+from arrayops._backends.registry import adapter_for, registered_adapter
+from arrayops._base.dtypes import WORKING_DTYPE, promote, working_dtype
 from arrayops._base.typing import Arguments, Array, Shape
-from arrayops._definition import Op, Pairwise
+from arrayops._definition import Loss, Op, Pairwise
 from arrayops._runtime.precision import may_be_rounded, may_leave_float32, split_integers
 
 _LITERALS = (float, int, np.generic, list, tuple, range, complex)
@@ -21,7 +22,9 @@ class Converted(NamedTuple):
     arguments: Arguments
     """Options are as they were given. A parameter that was a number is a float."""
     dtype: str
-    """The result's dtype. It is narrower than the data's if that was widened."""
+    """The result's dtype."""
+    working: str
+    """The working dtype that the dtypes ask for. Values that it cannot hold may have widened it."""
     is_weak: bool
     """Whether all the data stands for Python numbers, so that the result does too."""
 
@@ -50,13 +53,17 @@ def convert(op: Op, given: Arguments) -> Converted:
     dtypes = [adapter.dtype_name(x) for x in strong or typed]
     floats = [dtype for dtype in dtypes if dtype in WORKING_DTYPE]
     dtype = promote(floats) if floats else _dtype_without_floats(given, data, adapter, arrays)
-    working = WORKING_DTYPE[dtype]
+    asked = _dtype_name(given.get("dtype"), adapter)
+    working = usual = working_dtype(dtype, asked or dtype)
     if working == "float32" and _needs_float64(op, values):
         data_dtype = working = "float64"
     else:  # a number or an integer array must not be rounded to 16 bits before it is used
         data_dtype = dtype if len(floats) == len(data) else working
 
     arguments, hosted = dict(given), set(literals)
+    arguments.pop("dtype", None)
+    if asked not in (None, data_dtype):
+        arguments["dtype"] = asked
     if isinstance(op, Pairwise) and any([may_be_rounded(x, working) for x in data.values()]):
         op, arguments["y_rest"] = op.of_integers, None
         for name, x in data.items():
@@ -76,7 +83,33 @@ def convert(op: Op, given: Arguments) -> Converted:
             arguments[name] = float(value)
         else:
             arguments[name] = new_array(adapter, value, working, like)
-    return Converted(adapter, op, arguments, dtype, bool(typed) and not strong)
+    is_weak = bool(typed) and not strong and not asked
+    return Converted(adapter, op, arguments, asked or dtype, usual, is_weak)
+
+
+def with_ambient_dtype(op: Op, given: Arguments) -> Arguments:
+    """The arguments, with the dtype that a setting such as autocast asks of a loss."""
+    if isinstance(op, Loss) and given["dtype"] is None:
+        adapter = registered_adapter(type(given["logits"]))
+        given["dtype"] = adapter and adapter.execution_part.loss_dtype(given["logits"])
+    return given
+
+
+def _dtype_name(value: Any, adapter: Adapter) -> str | None:
+    """The name of the float dtype that the argument `dtype` gives."""
+    if value is None:
+        return None
+    known = []
+    for name in WORKING_DTYPE:
+        with suppress(AttributeError, TypeError):  # the library lacks this one
+            dtype = adapter.dtype(name)
+            known.append(name)
+            if value == name if isinstance(value, str) else (dtype == value) is True:
+                return name
+    advice = "; for bfloat16, import ml_dtypes first" * (str(value) == "bfloat16")
+    raise (ValueError if isinstance(value, str) else TypeError)(
+        f"dtype is {value!r}; pass {adapter.name}'s {', '.join(known)}, or its name{advice}"
+    )
 
 
 def _takes_numpy(adapter: Adapter | None) -> bool:
@@ -91,18 +124,20 @@ def _needs_float64(op: Op, values: Arguments) -> bool:
     )
 
 
-def convert_direction(name: str, value: Any, adapter: Adapter, like: Array, shape: Shape) -> Array:
-    """A cotangent or tangent of this shape, in the dtype of `like` or else in the working one."""
+def convert_direction(
+    name: str, value: Any, adapter: Adapter, like: Array, shape: Shape, result: str
+) -> Array:
+    """A cotangent or tangent of this shape, in the dtype of `like`, the result or the work."""
     key = type(value) is type(like) and adapter.memory_part.key(value)
     if key and key[0] == shape and key[2:] == (adapter.memory_part.key(like) or ())[2:]:
         return value
-    dtype = adapter.dtype_name(like)
+    dtypes = adapter.dtype_name(like), result
     if isinstance(value, _LITERALS):
-        value = new_array(adapter, _literal(name, value), WORKING_DTYPE[dtype], like)
+        value = new_array(adapter, _literal(name, value), working_dtype(*dtypes), like)
     else:
         _, value = _accept(name, value, adapter, like)
-        if adapter.dtype_name(value) != dtype:
-            value = cast(adapter, value, WORKING_DTYPE[dtype])
+        if adapter.dtype_name(value) not in dtypes:
+            value = cast(adapter, value, working_dtype(*dtypes))
     if value.ndim == 0:
         return adapter.namespace.broadcast_to(value, shape)
     if value.shape != shape:

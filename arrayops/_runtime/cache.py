@@ -31,7 +31,9 @@ def signature(op: Op, arguments: Arguments) -> Signature | None:
         kind: Any = type(value)
         if value is None or kind is int:
             key.append(value)
-        elif kind in _PRINTED or (kind is tuple and {*map(type, value)} <= {int}):
+        elif (
+            kind in _PRINTED or name == "dtype" or (kind is tuple and {*map(type, value)} <= {int})
+        ):
             key.append(repr(value))  # 1.0 and True equal 1, and -0.0 equals 0.0, but not as text
         elif (
             name in op.array_names

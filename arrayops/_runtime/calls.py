@@ -6,13 +6,13 @@ from typing import Any
 
 from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.registry import candidates
-from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
 from arrayops._base.errors import Decline, prefix_errors
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._program import ArraySpec
 from arrayops._runtime import cache
-from arrayops._runtime.arguments import check_out, convert
+from arrayops._runtime.arguments import check_out, convert, with_ambient_dtype
 from arrayops._runtime.bound_op import specs_of, split
 from arrayops._runtime.choice import DispatchedOp, current_log
 from arrayops._runtime.labels import check_labels
@@ -77,7 +77,7 @@ class CheckedCall:
 def run(op: Op, given: Arguments) -> Any:
     """Compute an op's value from all its arguments by name."""
     out = given.pop("out", None)
-    key = cache.signature(op, given)
+    key = cache.signature(op, with_ambient_dtype(op, given))
     call = key and (cache.lookup(key) or _resized(key, given))
     if call and call.plan and out is None and current_log() is None:
         return call.value(call.bound, [*map(given.__getitem__, call.bound.names)])
@@ -132,24 +132,24 @@ def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
 
 
 def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
-    adapter, op, arguments, dtype, is_weak = convert(op, given)
+    adapter, op, arguments, dtype, usual, is_weak = convert(op, given)
     arrays, options = split(op, arguments)
     specs = specs_of(adapter, arrays)
-    working = WORKING_DTYPE[specs[op.data[0]].dtype]
+    working = working_dtype(specs[op.data[0]].dtype, dtype)
     changed = [name for name, array in arrays.items() if array is not given.get(name)]
     is_as_given = True
     # A later call can repeat a cast. It cannot repeat the making of an array from numbers, or a
     # choice of dtype that looked at values, so such a call is stored under its converted arguments.
-    cast_names = arrays if working != WORKING_DTYPE[dtype] else changed
-    if key is None or not all([_is_plain_cast(adapter, given.get(n), dtype) for n in cast_names]):
+    cast_names = arrays if working != usual else changed
+    if key is None or not all([_is_plain_cast(adapter, given.get(n), usual) for n in cast_names]):
         # An adapter of a wrapper type may have returned arrays that another adapter has keys for.
         key = adapter.memory_part.key(arrays[op.data[0]]) and cache.signature(op, arguments)
-        key, changed, is_as_given = key and (key, dtype), [], False
+        key, changed, is_as_given = key and (key, dtype, usual), [], False
         if (call := cache.lookup(key)) is not None:
             return call, arguments
 
     for name, check_option in op.options.items():
-        options[name] = check_option(name, options[name], WORKING_DTYPE[dtype])
+        options[name] = check_option(name, options[name], usual)
     op.check(specs, options, working)
     has_labels = any([specs[name].dtype == "integer" for name in op.labels if name in specs])
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})
@@ -167,7 +167,7 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     return call, arguments
 
 
-def _is_plain_cast(adapter: Adapter, x: Any, result: str) -> bool:
+def _is_plain_cast(adapter: Adapter, x: Any, working: str) -> bool:
     """Whether x is an array of floats that the working dtype holds, whatever its values."""
     dtype = adapter.dtype_name(x) if hasattr(x, "shape") else None
-    return dtype in WORKING_DTYPE and (dtype != "float64" or result == "float64")
+    return dtype in WORKING_DTYPE and (dtype != "float64" or working == "float64")

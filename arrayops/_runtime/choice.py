@@ -17,7 +17,7 @@ from arrayops._program import Engine
 from arrayops._runtime import portable
 from arrayops._runtime.blocks import OnBlocks, evaluate_portably, map_implementation
 from arrayops._runtime.bound_op import BoundOp
-from arrayops._runtime.implementations import call_implementation
+from arrayops._runtime.implementations import as_implementation_takes, call_implementation
 from arrayops._runtime.plans import compiled
 
 Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
@@ -108,7 +108,8 @@ class DispatchedOp(BoundOp):
         is_kept: bool,
     ) -> Runner | Decline:
         direction: Any = "vjp" if wrt else "value"
-        dtypes = tuple(map(adapter.dtype_name, arrays[: len(self.names)]))
+        given = [*map(adapter.dtype_name, arrays[: len(self.names)])]
+        dtypes = tuple(as_implementation_takes(self, given))
         request = _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
         answer, is_lazy = backend.offer(request), adapter.execution_part.is_lazy
         is_for_blocks = is_lazy and isinstance(answer, Decline)

@@ -9,12 +9,12 @@ import numpy as np
 
 from arrayops._backends.adapter import cast, reshape
 from arrayops._backends.registry import adapter_for
-from arrayops._base.dtypes import WORKING_DTYPE
+from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
 from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Arguments, Array
 from arrayops._definition import OP_OF_FUNCTION, Op
 from arrayops._program import ArraySpec
-from arrayops._runtime.arguments import convert_direction, new_array
+from arrayops._runtime.arguments import convert_direction, new_array, with_ambient_dtype
 from arrayops._runtime.calls import CheckedCall, prepare
 from arrayops._runtime.choice import DispatchedOp
 
@@ -28,7 +28,7 @@ def bind(
         raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
     given = _defaults(caller, function, len(args), *options).copy()
     given.update(zip(given, args, strict=False), **options)
-    return op, given
+    return op, with_ambient_dtype(op, given)
 
 
 @lru_cache(maxsize=256)
@@ -54,7 +54,7 @@ def vjp(
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         with prefix_errors(caller):
-            grad = convert_direction("grad", grad, adapter, arrays[0], grad_shape)
+            grad = convert_direction("grad", grad, adapter, arrays[0], grad_shape, call.dtype)
         gradients = bound.run([*arrays, reshape(adapter, grad, output_shape)], "vjp", in_order)
         results = []
         for index, spec in targets:
@@ -86,7 +86,9 @@ def jvp(
             raise ValueError(f"tangents has {len(tangents)} items; give one for each of {names}")
         for name, v in zip(names, tangents, strict=True):
             shape = call.specs[name].shape
-            v = convert_direction(f"the tangent of {name}", v, adapter, arrays[0], shape)
+            v = convert_direction(
+                f"the tangent of {name}", v, adapter, arrays[0], shape, call.dtype
+            )
             aligned[name] = reshape(adapter, v, call.aligned[name])
     value = call.value(bound, arrays)
     return value, call.deliver(bound.jvp(arrays, [*aligned.values()]))
@@ -104,7 +106,7 @@ def _prepare(
     call, bound, arrays = prepare(caller, op, given)
     if numbers := [name for name in names if name not in bound.names]:
         # A parameter that was given as a number needs to be an array to have a derivative.
-        adapter, working = call.adapter, WORKING_DTYPE[call.specs[op.data[0]].dtype]
+        adapter, working = call.adapter, working_dtype(call.specs[op.data[0]].dtype, call.dtype)
         arrays_for = {n: new_array(adapter, bound.options[n], working, arrays[0]) for n in numbers}
         call, bound, arrays = prepare(caller, op, given | arrays_for)
     if bound.has_labels and (name := op.labels[0]) in names:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 
 from arrayops.plugin import Adapter, Array, Evaluate, Execution, Job, RunTile, resized, tile_shape
-from arrayops_jax._functions import eightfold_sum
+from arrayops_jax._functions import allowing, eightfold_sum
 from arrayops_jax._sharding import with_automatic_sharding
 
 
@@ -34,7 +34,7 @@ class JaxExecution(Execution):
         fixed = {name: numbers[name] for name, length in job.numbers if length and is_traced}
         free = {n: np.array(numbers[n], job.dtype) for n, _ in job.numbers if n not in fixed}
         adapter = self.adapter if is_traced else self._undifferentiated
-        with adapter.isolated(arrays[0]):
+        with adapter.isolated(arrays[0]), allowing(np.dtype(job.dtype)):
             return _compiled(adapter, evaluate, job, (*fixed.items(),), list(arrays), free)
 
     def loop(

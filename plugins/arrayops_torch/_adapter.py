@@ -23,7 +23,8 @@ from arrayops.plugin import (
 )
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
-from arrayops_torch._distributed import TorchExecution, mesh_of, replicated, taking_meshes
+from arrayops_torch._distributed import mesh_of, replicated, taking_meshes
+from arrayops_torch._execution import TorchExecution
 from arrayops_torch._memory import TorchMemory
 from arrayops_torch._opaque import call_opaque
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from torch import Tensor
 
-from arrayops.plugin import ArraySpec, Execution
-
 
 def mesh_of(x: Any) -> Any:
     """The device mesh of a DTensor, and None for anything else."""
@@ -32,17 +30,3 @@ def taking_meshes(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return replicated(create(*args, device=device.device_type, **options), device)
 
     return create_on
-
-
-class TorchExecution(Execution):
-    def is_at_hand(self, x: Tensor) -> bool:
-        return mesh_of(x) is None
-
-    def sum(self, x: Tensor, axis: int, is_pairwise: bool) -> Any:
-        if mesh_of(x) is None:
-            return super().sum(x, axis, is_pairwise)
-        return x.sum(axis, keepdim=True)  # halving a sharded axis would gather it in every process
-
-    def empty(self, result: ArraySpec, like: Tensor) -> Any:
-        # A sharded result need not fit in one process.
-        return super().empty(result, like) if mesh_of(like) is None else None

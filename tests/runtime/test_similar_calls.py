@@ -12,6 +12,7 @@ from arrayops._definition import OPS
 # For each option, values that a cache might confuse. An int also comes as a 0-d array.
 OPTIONS = {
     "axis": [0, 1, -1, (0,), (0, 1), None, True],
+    "dtype": [None, "float16", "float32", "float64"],
     "ignore_index": [None, 0, 1],
     "feature_ndims": [0, 1],
     "keepdims": [False, True],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from arrayops._base.typing import AnyArray, Array, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayT, Data, DType
 from arrayops._definition import Bounds, elementwise, public
 from arrayops._definition.options import one_of
 from arrayops._formula import Math, Scaled, polynomial
@@ -61,7 +61,7 @@ SILU = elementwise(
 
 
 @public(SILU)
-def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def silu(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the sigmoid linear unit, x·sigmoid(x).
 
     At -inf, the value and its derivatives are 0.
@@ -70,6 +70,8 @@ def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -83,7 +85,7 @@ def silu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> silu(np.array([-np.inf, -715.0, np.inf]))
     array([-0.00000000e+000, -2.15651002e-308,              inf])
     """
-    return dispatch(SILU, x=x, out=out)
+    return dispatch(SILU, x=x, dtype=dtype, out=out)
 
 
 # gelu
@@ -137,6 +139,7 @@ def gelu(
     /,
     *,
     approximate: Literal["none", "tanh"] = "none",
+    dtype: DType = None,
     out: AnyArray | None = None,
 ) -> ArrayT:
     """Compute the Gaussian error linear unit, x·Φ(x).
@@ -149,6 +152,8 @@ def gelu(
         The input.
     approximate : {"none", "tanh"}, default "none"
         With "tanh", Φ(x) is replaced by (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -162,7 +167,7 @@ def gelu(
     >>> gelu(np.array([-10.0, 1.0, np.inf]))
     array([-7.61985302e-23,  8.41344746e-01,             inf])
     """
-    return dispatch(GELU, x=x, approximate=approximate, out=out)
+    return dispatch(GELU, x=x, approximate=approximate, dtype=dtype, out=out)
 
 
 # mish. Its gate, tanh(softplus(x)), is a ratio of polynomials in e = e^-|x|, with denominator d.
@@ -208,7 +213,7 @@ MISH = elementwise(
 
 
 @public(MISH)
-def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def mish(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the mish activation, x·tanh(softplus(x)).
 
     At -inf, the value and its derivatives are 0.
@@ -217,6 +222,8 @@ def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -230,4 +237,4 @@ def mish(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> ao.vjp(mish, np.array([-np.inf, 0.0, 4000.0]))[1](1.0)
     (array([-0. ,  0.6,  1. ]),)
     """
-    return dispatch(MISH, x=x, out=out)
+    return dispatch(MISH, x=x, dtype=dtype, out=out)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Op, backward, elementwise, public
 from arrayops._definition.options import finite, positive
 from arrayops._formula import Math, Partials
@@ -45,7 +45,7 @@ SELU_BACKWARD = backward(
 
 
 @public(SELU)
-def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def selu(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the scaled exponential linear unit: 1.0507·x if x > 0, else 1.7581·(e^x - 1).
 
     The derivative at 0 is that of the negative branch, 1.7581.
@@ -54,6 +54,8 @@ def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -67,7 +69,7 @@ def selu(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> selu(np.array([-np.inf, -1e-20, 1.0]))
     array([-1.75809934e+00, -1.75809934e-20,  1.05070099e+00])
     """
-    return dispatch(SELU, x=x, out=out)
+    return dispatch(SELU, x=x, dtype=dtype, out=out)
 
 
 @public(SELU_BACKWARD)
@@ -116,7 +118,9 @@ ELU = elementwise(
 
 
 @public(ELU)
-def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+def elu(
+    x: Data[ArrayT], /, *, alpha: float = 1.0, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Compute the exponential linear unit: x if x > 0, else alpha·(e^x - 1).
 
     Parameters
@@ -125,6 +129,8 @@ def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) 
         The input.
     alpha : float, default 1.0
         The scale of the negative branch, and the derivative at 0. It must be finite.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -138,7 +144,7 @@ def elu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) 
     >>> elu(np.array([-np.inf, -1e-20, 2.0]))
     array([-1.e+00, -1.e-20,  2.e+00])
     """
-    return dispatch(ELU, x=x, alpha=alpha, out=out)
+    return dispatch(ELU, x=x, alpha=alpha, dtype=dtype, out=out)
 
 
 def _celu(xp: Math, x: Array, alpha: Array) -> Array:
@@ -166,7 +172,9 @@ CELU = elementwise(
 
 
 @public(CELU)
-def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+def celu(
+    x: Data[ArrayT], /, *, alpha: float = 1.0, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Compute the continuously differentiable ELU: x if x > 0, else alpha·(e^(x/alpha) - 1).
 
     Parameters
@@ -175,6 +183,8 @@ def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None)
         The input.
     alpha : float, default 1.0
         The scale of the negative branch. It must be positive.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -188,7 +198,7 @@ def celu(x: Data[ArrayT], /, *, alpha: float = 1.0, out: AnyArray | None = None)
     >>> celu(np.array([-np.inf, -1e-20, 2.0]), alpha=3)
     array([-3.e+00, -1.e-20,  2.e+00])
     """
-    return dispatch(CELU, x=x, alpha=alpha, out=out)
+    return dispatch(CELU, x=x, alpha=alpha, dtype=dtype, out=out)
 
 
 # leaky_relu
@@ -219,7 +229,12 @@ LEAKY_RELU_BACKWARD = backward(
 
 @public(LEAKY_RELU)
 def leaky_relu(
-    x: Data[ArrayT], /, *, negative_slope: float = 0.01, out: AnyArray | None = None
+    x: Data[ArrayT],
+    /,
+    *,
+    negative_slope: float = 0.01,
+    dtype: DType = None,
+    out: AnyArray | None = None,
 ) -> ArrayT:
     """Compute the leaky rectified linear unit: x if x > 0, else negative_slope·x.
 
@@ -231,6 +246,8 @@ def leaky_relu(
         The input.
     negative_slope : float, default 0.01
         The derivative at and below 0. It may be any finite number.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -244,7 +261,7 @@ def leaky_relu(
     >>> leaky_relu(np.array([-2.0, 3.0]), negative_slope=0.25)
     array([-0.5,  3. ])
     """
-    return dispatch(LEAKY_RELU, x=x, negative_slope=negative_slope, out=out)
+    return dispatch(LEAKY_RELU, x=x, negative_slope=negative_slope, dtype=dtype, out=out)
 
 
 @public(LEAKY_RELU_BACKWARD)

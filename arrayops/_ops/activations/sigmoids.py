@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.typing import AnyArray, Array, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayT, Data, DType
 from arrayops._definition import Bounds, Op, elementwise, public
 from arrayops._formula import Math, Partials
 from arrayops._ops.guards import (
@@ -45,7 +45,7 @@ SIGMOID = elementwise(
 
 
 @public(SIGMOID)
-def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def sigmoid(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the logistic sigmoid, 1 / (1 + e^-x).
 
     Its derivative keeps its precision in both tails: at 20 it is 2.06e-9, not 0.
@@ -54,6 +54,8 @@ def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -67,7 +69,7 @@ def sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> sigmoid(np.array([-np.inf, -40.0, 0.0]))
     array([0.00000000e+00, 4.24835426e-18, 5.00000000e-01])
     """
-    return dispatch(SIGMOID, x=x, out=out)
+    return dispatch(SIGMOID, x=x, dtype=dtype, out=out)
 
 
 # log_sigmoid
@@ -86,7 +88,7 @@ LOG_SIGMOID = Op(
 
 
 @public(LOG_SIGMOID)
-def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def log_sigmoid(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the logarithm of the sigmoid, -log(1 + e^-x).
 
     Its derivative at 0 is 0.5.
@@ -95,6 +97,8 @@ def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -108,7 +112,7 @@ def log_sigmoid(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> log_sigmoid(np.array([-1000.0, 40.0]))
     array([-1.00000000e+03, -4.24835426e-18])
     """
-    return dispatch(LOG_SIGMOID, x=x, out=out)
+    return dispatch(LOG_SIGMOID, x=x, dtype=dtype, out=out)
 
 
 # logit
@@ -145,7 +149,7 @@ LOGIT = elementwise(
 
 
 @public(LOGIT)
-def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def logit(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the log-odds, log(x / (1 - x)), which is the inverse of `sigmoid`.
 
     The result keeps its precision near 0.5.
@@ -154,6 +158,8 @@ def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         Probabilities. 0 gives -inf, 1 gives inf, and a value outside [0, 1] gives NaN.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -167,7 +173,7 @@ def logit(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> logit(np.array([0.0, 0.5 + 2**-50, 2.0]))
     array([          -inf, 3.55271368e-15,            nan])
     """
-    return dispatch(LOGIT, x=x, out=out)
+    return dispatch(LOGIT, x=x, dtype=dtype, out=out)
 
 
 # tanh
@@ -189,7 +195,7 @@ TANH = elementwise(
 
 
 @public(TANH)
-def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def tanh(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the hyperbolic tangent.
 
     Its derivative keeps its precision in both tails.
@@ -198,6 +204,8 @@ def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -211,4 +219,4 @@ def tanh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> ao.vjp(tanh, np.array([0.0, 20.0]))[1](1.0)
     (array([1.0000000e+00, 1.6993417e-17]),)
     """
-    return dispatch(TANH, x=x, out=out)
+    return dispatch(TANH, x=x, dtype=dtype, out=out)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, backward, elementwise, public
 from arrayops._definition.options import positive
 from arrayops._formula import Math
@@ -51,7 +51,9 @@ SOFTPLUS_BACKWARD = backward(
 
 
 @public(SOFTPLUS)
-def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None) -> ArrayT:
+def softplus(
+    x: Data[ArrayT], /, *, beta: float = 1.0, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Compute softplus, log(1 + e^(beta·x)) / beta.
 
     There is no threshold above which it switches to x. It is 0 at -inf and inf at inf.
@@ -62,6 +64,8 @@ def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = No
         The input.
     beta : float, default 1.0
         The sharpness of softplus's bend. It must be positive.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -75,7 +79,7 @@ def softplus(x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = No
     >>> softplus(np.array([-40.0, 0.0, 1000.0]))
     array([4.24835426e-18, 6.93147181e-01, 1.00000000e+03])
     """
-    return dispatch(SOFTPLUS, x=x, beta=beta, out=out)
+    return dispatch(SOFTPLUS, x=x, beta=beta, dtype=dtype, out=out)
 
 
 @public(SOFTPLUS_BACKWARD)
@@ -141,7 +145,7 @@ SOFTPLUS_INVERSE = elementwise(
 
 @public(SOFTPLUS_INVERSE)
 def softplus_inverse(
-    x: Data[ArrayT], /, *, beta: float = 1.0, out: AnyArray | None = None
+    x: Data[ArrayT], /, *, beta: float = 1.0, dtype: DType = None, out: AnyArray | None = None
 ) -> ArrayT:
     """Compute the inverse of `softplus`, log(e^(beta·x) - 1) / beta.
 
@@ -151,6 +155,8 @@ def softplus_inverse(
         The input. 0 gives -inf, and a negative value gives NaN.
     beta : float, default 1.0
         The sharpness of softplus's bend. It must be positive.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -164,4 +170,4 @@ def softplus_inverse(
     >>> softplus_inverse(np.array([1e-300, 1000.0]))
     array([-690.7755279, 1000.       ])
     """
-    return dispatch(SOFTPLUS_INVERSE, x=x, beta=beta, out=out)
+    return dispatch(SOFTPLUS_INVERSE, x=x, beta=beta, dtype=dtype, out=out)

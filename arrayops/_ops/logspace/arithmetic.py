@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Op, elementwise, public
 from arrayops._formula import LargePartial, Math, Partials
 from arrayops._ops.activations.sigmoids import SIGMOID, TANH
@@ -48,13 +48,15 @@ LOG1MEXP = elementwise(
 
 
 @public(LOG1MEXP)
-def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def log1mexp(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the logarithm of one minus an exponential, log(1 - e^x).
 
     Parameters
     ----------
     x : array_like
         The input. 0 gives -inf, and a positive value gives NaN.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -68,7 +70,7 @@ def log1mexp(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> log1mexp(np.array([-1e-20, -50.0]))
     array([-4.60517019e+01, -1.92874985e-22])
     """
-    return dispatch(LOG1MEXP, x=x, out=out)
+    return dispatch(LOG1MEXP, x=x, dtype=dtype, out=out)
 
 
 # logaddexp and logsubexp
@@ -102,7 +104,9 @@ LOGADDEXP = Op(
 
 
 @public(LOGADDEXP)
-def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+def logaddexp(
+    x1: Data[ArrayT], x2: ArrayLike, /, *, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Add two numbers in log space: log(e^x1 + e^x2).
 
     An argument of -inf gets gradient 0, even if both are -inf.
@@ -111,6 +115,8 @@ def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None
     ----------
     x1, x2 : array_like
         The logarithms. They broadcast together.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -124,7 +130,7 @@ def logaddexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None
     >>> logaddexp(np.array([0.0, -np.inf]), np.array([-50.0, -np.inf]))
     array([1.92874985e-22,           -inf])
     """
-    return dispatch(LOGADDEXP, x1=x1, x2=x2, out=out)
+    return dispatch(LOGADDEXP, x1=x1, x2=x2, dtype=dtype, out=out)
 
 
 def _logsubexp_gap(xp: Math, x1: Array, x2: Array) -> Array:
@@ -153,7 +159,9 @@ LOGSUBEXP = Op(
 
 
 @public(LOGSUBEXP)
-def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+def logsubexp(
+    x1: Data[ArrayT], x2: ArrayLike, /, *, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Subtract two numbers in log space: log(e^x1 - e^x2).
 
     The result is NaN where x1 < x2. Equal arguments give -inf, except that two +inf give NaN.
@@ -162,6 +170,8 @@ def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None
     ----------
     x1, x2 : array_like
         The logarithms. They broadcast together.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -175,7 +185,7 @@ def logsubexp(x1: Data[ArrayT], x2: ArrayLike, /, *, out: AnyArray | None = None
     >>> logsubexp(np.array([0.0, 1000.0, -np.inf]), np.array([-50.0, 1000.0, -np.inf]))
     array([-1.92874985e-22,            -inf,            -inf])
     """
-    return dispatch(LOGSUBEXP, x1=x1, x2=x2, out=out)
+    return dispatch(LOGSUBEXP, x1=x1, x2=x2, dtype=dtype, out=out)
 
 
 # log_cosh
@@ -199,7 +209,7 @@ LOG_COSH = Op(
 
 
 @public(LOG_COSH)
-def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def log_cosh(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the logarithm of the hyperbolic cosine.
 
     It approaches x²/2 near 0, and |x| - log 2 far from 0.
@@ -208,6 +218,8 @@ def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -221,4 +233,4 @@ def log_cosh(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> log_cosh(np.array([1e-10, -1000.0]))
     array([5.00000000e-21, 9.99306853e+02])
     """
-    return dispatch(LOG_COSH, x=x, out=out)
+    return dispatch(LOG_COSH, x=x, dtype=dtype, out=out)

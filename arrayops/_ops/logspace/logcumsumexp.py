@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from arrayops._base.typing import Array, ArrayT, Data
+from arrayops._base.typing import Array, ArrayT, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
 from arrayops._formula import Formula, Math, Products, added
@@ -161,7 +161,9 @@ LOGCUMSUMEXP = Rowwise(
 
 
 @public(LOGCUMSUMEXP)
-def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -> ArrayT:
+def logcumsumexp(
+    x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False, dtype: DType = None
+) -> ArrayT:
     """Compute the cumulative logsumexp: log Σ e^x over each entry and those before it.
 
     An entry of -inf adds nothing and gets gradient 0. A NaN spreads onward only.
@@ -174,6 +176,8 @@ def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -
         The axis to accumulate along.
     reverse : bool, default False
         Whether to sum each entry and those after it instead.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -185,4 +189,4 @@ def logcumsumexp(x: Data[ArrayT], /, axis: int = -1, *, reverse: bool = False) -
     >>> logcumsumexp(np.array([-np.inf, -900.0, 0.0, -50.0]))
     array([           -inf, -9.00000000e+02,  0.00000000e+00,  1.92874985e-22])
     """
-    return dispatch(LOGCUMSUMEXP, x=x, axis=axis, reverse=reverse)
+    return dispatch(LOGCUMSUMEXP, x=x, axis=axis, reverse=reverse, dtype=dtype)

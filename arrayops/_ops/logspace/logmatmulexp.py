@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Matmul, public
 from arrayops._formula import Math
 from arrayops._ops.guards import masked_partials
@@ -44,7 +44,7 @@ LOGMATMULEXP = Matmul(
 
 
 @public(LOGMATMULEXP)
-def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /) -> ArrayT:
+def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /, *, dtype: DType = None) -> ArrayT:
     """Multiply matrices in log space: log(exp(a) @ exp(b)).
 
     A term with a factor of -inf, such as an impossible transition, adds nothing and has gradient 0.
@@ -53,6 +53,8 @@ def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /) -> ArrayT:
     ----------
     a, b : array_like
         Vectors, matrices or batches of matrices, with shapes that `matmul` accepts.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -64,4 +66,4 @@ def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /) -> ArrayT:
     >>> logmatmulexp(np.array([[0.0, -1000.0]]), np.array([[-1000.0], [0.0]]))
     array([[-999.30685282]])
     """
-    return dispatch(LOGMATMULEXP, a=a, b=b)
+    return dispatch(LOGMATMULEXP, a=a, b=b, dtype=dtype)

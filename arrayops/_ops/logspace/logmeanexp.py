@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
 from arrayops._formula import Math
@@ -43,7 +43,13 @@ LOGMEANEXP = Rowwise(
 
 @public(LOGMEANEXP)
 def logmeanexp(
-    x: Data[ArrayT], /, axis: Axis = None, *, where: ArrayLike | None = None, keepdims: bool = False
+    x: Data[ArrayT],
+    /,
+    axis: Axis = None,
+    *,
+    where: ArrayLike | None = None,
+    keepdims: bool = False,
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the logarithm of the mean of e^x.
 
@@ -59,6 +65,8 @@ def logmeanexp(
         True keeps an entry. It broadcasts to the shape of `x`.
     keepdims : bool, default False
         Whether the reduced axes stay, with size 1.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -70,4 +78,4 @@ def logmeanexp(
     >>> logmeanexp(np.array([0.0, 4e-20]))
     np.float64(2e-20)
     """
-    return dispatch(LOGMEANEXP, x=x, axis=axis, where=where, keepdims=keepdims)
+    return dispatch(LOGMEANEXP, x=x, axis=axis, where=where, keepdims=keepdims, dtype=dtype)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, overload
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag
 from arrayops._formula import Formula, Math, Products, Reducer, added
@@ -179,6 +179,7 @@ def logsumexp(
     where: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: Literal[False] = False,
+    dtype: DType = None,
 ) -> ArrayT: ...
 @overload
 def logsumexp(
@@ -190,6 +191,7 @@ def logsumexp(
     where: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: Literal[True],
+    dtype: DType = None,
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def logsumexp(
@@ -201,6 +203,7 @@ def logsumexp(
     where: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool,
+    dtype: DType = None,
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 @public(LOGSUMEXP)
 def logsumexp(
@@ -212,6 +215,7 @@ def logsumexp(
     where: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
+    dtype: DType = None,
 ) -> ArrayT | tuple[ArrayT, ArrayT]:
     """Compute the logarithm of a sum of exponentials, log Σ b·e^x.
 
@@ -231,6 +235,8 @@ def logsumexp(
         Whether the reduced axes stay, with size 1.
     return_sign : bool, default False
         Whether to return the pair (log |sum|, sign of sum). If False, a negative sum gives NaN.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -247,5 +253,12 @@ def logsumexp(
     (np.float64(1000.0), np.float64(-1.0))
     """
     return dispatch(
-        LOGSUMEXP, x=x, axis=axis, b=b, where=where, keepdims=keepdims, return_sign=return_sign
+        LOGSUMEXP,
+        x=x,
+        axis=axis,
+        b=b,
+        where=where,
+        keepdims=keepdims,
+        return_sign=return_sign,
+        dtype=dtype,
     )

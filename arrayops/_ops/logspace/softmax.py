@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._formula import Math, Products, added
 from arrayops._ops.guards import masked, weighted
@@ -136,6 +136,7 @@ def softmax(
     axis: Axis = -1,
     *,
     where: ArrayLike | None = None,
+    dtype: DType = None,
     out: AnyArray | None = None,
 ) -> ArrayT:
     """Compute softmax, e^x / Σ e^x.
@@ -151,6 +152,8 @@ def softmax(
         The axes to normalise over. None means all.
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `x`.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -165,7 +168,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0. , 1. , 0. ]])
     """
-    return dispatch(SOFTMAX, x=x, axis=axis, where=where, out=out)
+    return dispatch(SOFTMAX, x=x, axis=axis, where=where, dtype=dtype, out=out)
 
 
 # log_softmax
@@ -205,6 +208,7 @@ def log_softmax(
     axis: Axis = -1,
     *,
     where: ArrayLike | None = None,
+    dtype: DType = None,
     out: AnyArray | None = None,
 ) -> ArrayT:
     """Compute the logarithm of softmax, x - log Σ e^x.
@@ -220,6 +224,8 @@ def log_softmax(
         The axes to normalise over. None means all.
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `x`.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -233,7 +239,7 @@ def log_softmax(
     >>> log_softmax(np.array([0.0, -50.0]))
     array([-1.92874985e-22, -5.00000000e+01])
     """
-    return dispatch(LOG_SOFTMAX, x=x, axis=axis, where=where, out=out)
+    return dispatch(LOG_SOFTMAX, x=x, axis=axis, where=where, dtype=dtype, out=out)
 
 
 # The backward ops take the rounded result y of the forward op. They are accurate for y as given,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Op, public
 from arrayops._formula import Formula, Math, Products, added
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
@@ -77,7 +77,9 @@ XLOG1PY = _times_log("xlog1py", _log1p, 1.0)
 
 
 @public(XLOGY)
-def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+def xlogy(
+    x: Data[ArrayT], y: ArrayLike, /, *, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Compute x·log y, with the result 0 where x is 0, unless y is NaN.
 
     Where x and y are both 0, both derivatives are 0. Where only x is 0, the derivative in x is log
@@ -87,6 +89,8 @@ def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> A
     ----------
     x, y : array_like
         The inputs. They broadcast together.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -100,11 +104,13 @@ def xlogy(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> A
     >>> xlogy(np.array([0.0, 2.0]), np.array([0.0, np.e]))
     array([0., 2.])
     """
-    return dispatch(XLOGY, x=x, y=y, out=out)
+    return dispatch(XLOGY, x=x, y=y, dtype=dtype, out=out)
 
 
 @public(XLOG1PY)
-def xlog1py(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) -> ArrayT:
+def xlog1py(
+    x: Data[ArrayT], y: ArrayLike, /, *, dtype: DType = None, out: AnyArray | None = None
+) -> ArrayT:
     """Compute x·log(1 + y), with the result 0 where x is 0, unless y is NaN.
 
     The edge cases are those of `xlogy`, with 1 + y in place of y.
@@ -113,6 +119,8 @@ def xlog1py(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) ->
     ----------
     x, y : array_like
         The inputs. They broadcast together.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -126,4 +134,4 @@ def xlog1py(x: Data[ArrayT], y: ArrayLike, /, *, out: AnyArray | None = None) ->
     >>> xlog1py(np.array([0.0, 2.0]), np.array([-1.0, 1e-20]))
     array([0.e+00, 2.e-20])
     """
-    return dispatch(XLOG1PY, x=x, y=y, out=out)
+    return dispatch(XLOG1PY, x=x, y=y, dtype=dtype, out=out)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, ClassLoss, Loss, Op, Rowwise, public
 from arrayops._definition.losses import IGNORED, OUT_OF_RANGE, rescaled
 from arrayops._definition.options import between, one_of, optional_integer
@@ -158,6 +158,7 @@ def cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the cross-entropy loss, -Σ weight·target·log_softmax(logits).
 
@@ -185,6 +186,8 @@ def cross_entropy(
     reduction : {"mean", "sum", "none"}, default "mean"
         How to combine the rows. With labels, the mean divides by the total weight of the labels
         that are not ignored, and is 0 if there are none.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -206,6 +209,7 @@ def cross_entropy(
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
         reduction=reduction,
+        dtype=dtype,
     )
 
 
@@ -275,6 +279,7 @@ def binary_cross_entropy_with_logits(
     weight: ArrayLike | None = None,
     pos_weight: ArrayLike | None = None,
     reduction: Reduction = "mean",
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the binary cross-entropy loss from logits.
 
@@ -293,6 +298,8 @@ def binary_cross_entropy_with_logits(
         A factor for the positive class's part of each term.
     reduction : {"mean", "sum", "none"}, default "mean"
         How to combine the terms. The mean of no terms is 0.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -311,4 +318,5 @@ def binary_cross_entropy_with_logits(
         weight=weight,
         pos_weight=pos_weight,
         reduction=reduction,
+        dtype=dtype,
     )

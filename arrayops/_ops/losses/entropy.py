@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._formula import Math, Products
 from arrayops._ops.guards import masked_partials
@@ -74,7 +74,7 @@ ENTROPY = Rowwise(
 
 @public(ENTROPY)
 def entropy_with_logits(
-    logits: Data[ArrayT], /, axis: Axis = -1, *, where: ArrayLike | None = None
+    logits: Data[ArrayT], /, axis: Axis = -1, *, where: ArrayLike | None = None, dtype: DType = None
 ) -> ArrayT:
     """Compute the entropy, -Σ p·log p, of p = softmax(logits).
 
@@ -88,6 +88,8 @@ def entropy_with_logits(
         The axes to reduce. None means all.
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `logits`.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -99,4 +101,4 @@ def entropy_with_logits(
     >>> entropy_with_logits(np.array([[0.0, 0.0, -np.inf], [0.0, -50.0, -np.inf]]))
     array([6.93147181e-01, 9.83662422e-21])
     """
-    return dispatch(ENTROPY, logits=logits, axis=axis, where=where)
+    return dispatch(ENTROPY, logits=logits, axis=axis, where=where, dtype=dtype)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._formula import Formula, Math, Products, added, polynomial, subtraction_error
 from arrayops._formula.coefficients import EXP
@@ -175,6 +175,7 @@ def kl_div_with_logits(
     axis: Axis = -1,
     *,
     where: ArrayLike | None = None,
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the Kullback-Leibler divergence, KL(p ‖ q) = Σ p·(log p - log q), from logits.
 
@@ -189,6 +190,8 @@ def kl_div_with_logits(
         The axes to reduce. None means all.
     where : array_like of bool, optional
         True keeps an entry in both p and q. It broadcasts to the shape of the logits.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -200,4 +203,6 @@ def kl_div_with_logits(
     >>> kl_div_with_logits(np.array([0.0, -np.inf]), np.array([[0.0, -50.0], [-np.inf, 0.0]]))
     array([1.92874985e-22,            inf])
     """
-    return dispatch(KL_DIV, p_logits=p_logits, q_logits=q_logits, axis=axis, where=where)
+    return dispatch(
+        KL_DIV, p_logits=p_logits, q_logits=q_logits, axis=axis, where=where, dtype=dtype
+    )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, Rowwise, public
 from arrayops._definition.options import flag, positive_or_zero
 from arrayops._formula import LargePartial, Math, Partials, Products, Reducer, added
@@ -62,7 +62,9 @@ VECTOR_NORM = Rowwise(
 
 
 @public(VECTOR_NORM)
-def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False) -> ArrayT:
+def vector_norm(
+    x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False, dtype: DType = None
+) -> ArrayT:
     """Compute the Euclidean norm, √Σ x².
 
     No square overflows or underflows. The norm of zeros is 0, with derivatives 0.
@@ -75,6 +77,8 @@ def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False
         The axes to reduce. None means all.
     keepdims : bool, default False
         Whether the reduced axes stay, with size 1.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -86,7 +90,7 @@ def vector_norm(x: Data[ArrayT], /, *, axis: Axis = None, keepdims: bool = False
     >>> vector_norm(np.array([[3e200, 4e200], [3e-200, 4e-200]]), axis=1)
     array([5.e+200, 5.e-200])
     """
-    return dispatch(VECTOR_NORM, x=x, axis=axis, keepdims=keepdims)
+    return dispatch(VECTOR_NORM, x=x, axis=axis, keepdims=keepdims, dtype=dtype)
 
 
 # normalize
@@ -104,7 +108,7 @@ NORMALIZE = Rowwise(
 
 
 @public(NORMALIZE)
-def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
+def normalize(x: Data[ArrayT], /, *, axis: Axis = -1, dtype: DType = None) -> ArrayT:
     """Scale vectors to unit Euclidean length: x / √Σ x².
 
     A vector of zeros gives zeros, with derivatives 0. Infinite entries count as equally large.
@@ -115,6 +119,8 @@ def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
         The input.
     axis : int, tuple of int or None, default -1
         The axes to normalise over. None means all.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -128,7 +134,7 @@ def normalize(x: Data[ArrayT], /, *, axis: Axis = -1) -> ArrayT:
            [ 0. ,  0. ],
            [-1. ,  0. ]])
     """
-    return dispatch(NORMALIZE, x=x, axis=axis)
+    return dispatch(NORMALIZE, x=x, axis=axis, dtype=dtype)
 
 
 # cosine_similarity
@@ -161,7 +167,9 @@ COSINE_SIMILARITY = Rowwise(
 
 
 @public(COSINE_SIMILARITY)
-def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) -> ArrayT:
+def cosine_similarity(
+    x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1, dtype: DType = None
+) -> ArrayT:
     """Compute the cosine of the angle between vectors, Σ x1·x2 / (‖x1‖·‖x2‖).
 
     If either vector is all zeros, the result is 0, with derivatives 0.
@@ -172,6 +180,8 @@ def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) ->
         The vectors. They are broadcast together first, along `axis` too.
     axis : int, tuple of int or None, default -1
         The axes to reduce. None means all.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -183,7 +193,7 @@ def cosine_similarity(x1: Data[ArrayT], x2: ArrayLike, /, *, axis: Axis = -1) ->
     >>> cosine_similarity(np.array([1e-200, 0.0]), np.array([[3.0, 4.0], [0.0, 0.0]]))
     array([0.6, 0. ])
     """
-    return dispatch(COSINE_SIMILARITY, x1=x1, x2=x2, axis=axis)
+    return dispatch(COSINE_SIMILARITY, x1=x1, x2=x2, axis=axis, dtype=dtype)
 
 
 # layer_norm and rms_norm
@@ -245,6 +255,7 @@ def layer_norm(
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
+    dtype: DType = None,
 ) -> ArrayT:
     """Apply layer normalisation, (x - mean) / √(variance + eps) · weight + bias.
 
@@ -260,6 +271,8 @@ def layer_norm(
         The axes to normalise over. None means all.
     eps : float, default 1e-5
         Added to the variance. It is 0 or a positive normal number.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -272,12 +285,18 @@ def layer_norm(
     array([[-1.,  1.],
            [ 0.,  0.]])
     """
-    return dispatch(LAYER_NORM, x=x, weight=weight, bias=bias, axis=axis, eps=eps)
+    return dispatch(LAYER_NORM, x=x, weight=weight, bias=bias, axis=axis, eps=eps, dtype=dtype)
 
 
 @public(RMS_NORM)
 def rms_norm(
-    x: Data[ArrayT], /, weight: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-6
+    x: Data[ArrayT],
+    /,
+    weight: ArrayLike | None = None,
+    *,
+    axis: Axis = -1,
+    eps: float = 1e-6,
+    dtype: DType = None,
 ) -> ArrayT:
     """Apply root-mean-square normalisation, x / √(mean of x² + eps) · weight.
 
@@ -293,6 +312,8 @@ def rms_norm(
         The axes to normalise over. None means all.
     eps : float, default 1e-6
         Added to the mean square. It is 0 or a positive normal number.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -304,4 +325,4 @@ def rms_norm(
     >>> rms_norm(np.array([1e200, -1e200]), [1, 3])
     array([ 1., -3.])
     """
-    return dispatch(RMS_NORM, x=x, weight=weight, axis=axis, eps=eps)
+    return dispatch(RMS_NORM, x=x, weight=weight, axis=axis, eps=eps, dtype=dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Op, Pairwise, Rowwise, public
 from arrayops._definition.options import count, flag, one_of
 from arrayops._formula import Formula, Math, Partials, Products
@@ -40,7 +40,7 @@ SAFE_SQRT = Op(
 
 
 @public(SAFE_SQRT)
-def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
+def safe_sqrt(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None) -> ArrayT:
     """Compute the square root, with every derivative 0 at 0.
 
     Do not build a covariance kernel on it. The kernel's second derivative at equal points would
@@ -50,6 +50,8 @@ def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     ----------
     x : array_like
         The input. A negative value gives NaN.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
     out : array, optional
         Receives the result, whose shape and dtype it must have.
 
@@ -63,7 +65,7 @@ def safe_sqrt(x: Data[ArrayT], /, *, out: AnyArray | None = None) -> ArrayT:
     >>> ao.vjp(safe_sqrt, np.array([0.0, 4.0]))[1](1.0)
     (array([0.  , 0.25]),)
     """
-    return dispatch(SAFE_SQRT, x=x, out=out)
+    return dispatch(SAFE_SQRT, x=x, dtype=dtype, out=out)
 
 
 # cdist
@@ -163,6 +165,7 @@ def cdist(
     *,
     feature_ndims: int = 1,
     paired: bool = False,
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the distance from each point of x to each point of y.
 
@@ -180,6 +183,8 @@ def cdist(
         The number of feature axes. With 0, each point is a scalar.
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -192,4 +197,6 @@ def cdist(
     array([[0., 1.],
            [1., 0.]])
     """
-    return dispatch(CDIST, x=x, y=y, metric=metric, feature_ndims=feature_ndims, paired=paired)
+    return dispatch(
+        CDIST, x=x, y=y, metric=metric, feature_ndims=feature_ndims, paired=paired, dtype=dtype
+    )

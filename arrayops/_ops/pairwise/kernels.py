@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from arrayops._base.dtypes import WORKING_DTYPE
-from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data
+from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import Bounds, Pairwise, Specs, public
 from arrayops._definition.options import number
 from arrayops._formula import Math, Numbers, Partials
@@ -133,6 +133,7 @@ def matern(
     amplitude: ArrayLike = 1.0,
     feature_ndims: int = 1,
     paired: bool = False,
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the Matérn kernel between each point of x and each point of y.
 
@@ -159,6 +160,8 @@ def matern(
         The number of feature axes. With 0, each point is a scalar.
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -181,6 +184,7 @@ def matern(
         amplitude=amplitude,
         feature_ndims=feature_ndims,
         paired=paired,
+        dtype=dtype,
     )
 
 
@@ -195,6 +199,7 @@ def rbf(
     amplitude: ArrayLike = 1.0,
     feature_ndims: int = 1,
     paired: bool = False,
+    dtype: DType = None,
 ) -> ArrayT:
     """Compute the radial basis function kernel between each point of x and each point of y.
 
@@ -215,6 +220,8 @@ def rbf(
         The number of feature axes. With 0, each point is a scalar.
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
 
     Returns
     -------
@@ -235,4 +242,5 @@ def rbf(
         amplitude=amplitude,
         feature_ndims=feature_ndims,
         paired=paired,
+        dtype=dtype,
     )

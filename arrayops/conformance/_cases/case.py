@@ -33,6 +33,7 @@ class Case:
     """The op sees each axis of length `PERIOD` tiled this many times."""
     layout: Layout = np.copy
     """Makes the fresh array that the op sees."""
+    is_autocast: bool = False
 
     @property
     def wrt(self) -> tuple[str, ...]:

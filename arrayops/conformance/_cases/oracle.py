@@ -23,6 +23,7 @@ class Oracle:
         self._m = m or system(case.format.working.tiny, case.copies)
         self._case = case
         arguments = {name: self._exact(name, value) for name, value in case.arguments.items()}
+        arguments.pop("dtype", None)  # it is the case's format
         results = formula(**arguments)
         self._results = results if isinstance(results, tuple) else (results,)
         self._inputs: list[Node] = [arguments[name] for name in case.wrt]

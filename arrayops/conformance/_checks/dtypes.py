@@ -1,8 +1,10 @@
 """Cases with mixed dtypes.
 
-Only the data arrays decide the result's dtype. A gradient has the dtype of its argument.
+Only the data arrays, `dtype=` and autocast decide the result's dtype. A gradient has the dtype of
+its argument.
 """
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +13,14 @@ import numpy as np
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OpUnderTest
 from arrayops.conformance._libraries import Library
-from arrayops.conformance._reference.formats import FLOAT32, Array, Format
+from arrayops.conformance._reference.formats import FLOAT32, FORMATS, Array, Format
+
+_OTHER_RESULT = {
+    "float64": "float32",
+    "float32": "float64",
+    "float16": "bfloat16",
+    "bfloat16": "float32",
+}
 
 
 def cases(library: Library, op_under_test: OpUnderTest, format: Format) -> Iterator[Case]:
@@ -19,6 +28,9 @@ def cases(library: Library, op_under_test: OpUnderTest, format: Format) -> Itera
     yield case
     first, *other_data = op_under_test.data_names
     other_formats = [other for other in library.formats if other != format]
+
+    if op_under_test.user_function is None:
+        yield from _with_other_results(library, op_under_test, case)
 
     if format == library.default_format:
         for dtype in ("int64", "uint8", "bool"):
@@ -43,6 +55,16 @@ def cases(library: Library, op_under_test: OpUnderTest, format: Format) -> Itera
                 yield case.varied(f"{other.name} {name}", **{name: other.round(values)})
             yield case.varied(f"{name} as a list", **{name: values.astype(np.float64).tolist()})
             yield case.varied(f"{name} as a NumPy scalar", **{name: np.float64(1.25)})
+
+
+def _with_other_results(library: Library, op_under_test: OpUnderTest, case: Case) -> Iterator[Case]:
+    result = FORMATS[_OTHER_RESULT[case.format.name]]
+    if result in library.formats and not op_under_test.is_backward:
+        yield replace(case.varied(f"dtype={result.name}", dtype=result.name), format=result)
+    if library.has_autocast and case.format.is_half:
+        is_loss = "reduction" in inspect.signature(op_under_test.function).parameters
+        format = FLOAT32 if is_loss else case.format
+        yield replace(case.varied("under autocast"), format=format, is_autocast=True)
 
 
 def _whole(values: Array, dtype: str) -> Array:

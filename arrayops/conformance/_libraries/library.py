@@ -46,6 +46,7 @@ class Library:
     flushed_formats: tuple[Format, ...] = ()
     """The formats in which the library flushes subnormal inputs and intermediates to 0."""
     takes_out = True
+    has_autocast = False
     autodiff: Autodiff | None = None
 
     def __init__(self, name: str) -> None:

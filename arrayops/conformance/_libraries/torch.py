@@ -1,9 +1,11 @@
 """Runs the checks on torch, on the CPU and on a GPU."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from arrayops.conformance._cases.case import Case
 from arrayops.conformance._libraries.addresses import at_address, span_of
 from arrayops.conformance._libraries.library import Function, Library, Native, Natives
 from arrayops.conformance._reference.formats import BFLOAT16, FLOAT32, FORMATS, Array
@@ -13,10 +15,16 @@ class Torch(Library):
     formats = tuple(FORMATS.values())
     default_format = FLOAT32
     missing_layouts = ("big-endian", "negative strides", "read-only")
+    has_autocast = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.autodiff = _TorchAutodiff(self.xp)
+
+    def set_up_for(self, case: Case) -> AbstractContextManager[object]:
+        if not case.is_autocast:
+            return nullcontext()
+        return self.xp.autocast(self.wrap(np.zeros(1)).device.type)  # type: ignore[no-any-return]
 
     def wrap(self, values: Array) -> Native:
         if values.dtype == BFLOAT16.dtype:

@@ -23,7 +23,11 @@ def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
     kind, _, name = failure.what.rpartition(" in ")
     is_gradient = kind in ("vjp", "gradient", "native gradient")
     is_plain = trial.case.copies == 1 and trial.case.layout is np.copy and task.check != "mutation"
-    if not is_plain or not (is_gradient or failure.what.startswith("value")):
+    if (
+        not is_plain
+        or trial.case.is_autocast
+        or not (is_gradient or failure.what.startswith("value"))
+    ):
         return ""
     case, arguments = trial.case, dict(trial.case.arguments)
     if is_gradient:

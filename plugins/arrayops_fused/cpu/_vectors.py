@@ -236,38 +236,38 @@ class Vectors:
         with loop(b, I64(0), I64(self.lanes) if count is None else count) as lane:
             yield b.add(place.address, b.mul(lane, place.stride)), b.gep(lanes, [lane])
 
-    # Conversions to and from storage. The 16-bit floats are always computed in float32.
+    # Conversions to and from storage. Every narrower float is converted by way of float32.
 
     def _widen(self, dtype: str, stored: Value) -> Value:
-        builder = self.builder
+        builder, singles = self.builder, self._vector_of(ir.FloatType())
         if dtype == "bool":
             return builder.icmp_unsigned("!=", stored, stored.type(None))
         if dtype == "integer":
             return builder.zext(stored, self._ints)
         if dtype == "bfloat16":
-            bits = builder.shl(builder.zext(stored, self._ints), self._int(16))
-            return builder.bitcast(bits, self.floats)
-        if dtype == "float16":
-            return builder.fpext(
-                builder.bitcast(stored, self._vector_of(ir.HalfType())), self.floats
-            )
-        return stored
+            bits = builder.shl(builder.zext(stored, self._vector_of(I32)), self._repeated(I32(16)))
+            stored = builder.bitcast(bits, singles)
+        elif dtype == "float16":
+            stored = builder.fpext(builder.bitcast(stored, self._vector_of(ir.HalfType())), singles)
+        return builder.fpext(stored, self.floats)  # this does nothing if the types are the same
 
     def _narrow(self, dtype: str, vector: Value) -> Value:
         builder, shorts = self.builder, self._vector_of(I16)
         if dtype == "bool":
             return builder.zext(vector, self._vector_of(I8))
+        if dtype == self.dtype:
+            return vector
+        vector = builder.fptrunc(vector, self._vector_of(ir.FloatType()))
         if dtype == "float16":
             return builder.bitcast(builder.fptrunc(vector, self._vector_of(ir.HalfType())), shorts)
         if dtype == "bfloat16":
             # Round to even by carrying into the upper half; a NaN's payload must not carry.
+            nan, one, half, sixteen = (self._repeated(I32(n)) for n in (0x7FC00000, 1, 0x7FFF, 16))
             is_nan = builder.fcmp_unordered("uno", vector, vector)
-            bits = builder.select(
-                is_nan, self._int(0x7FC00000), builder.bitcast(vector, self._ints)
-            )
-            is_odd = builder.and_(builder.lshr(bits, self._int(16)), self._int(1))
-            rounded = builder.add(builder.add(bits, self._int(0x7FFF)), is_odd)
-            return builder.trunc(builder.lshr(rounded, self._int(16)), shorts)
+            bits = builder.select(is_nan, nan, builder.bitcast(vector, nan.type))
+            is_odd = builder.and_(builder.lshr(bits, sixteen), one)
+            rounded = builder.add(builder.add(bits, half), is_odd)
+            return builder.trunc(builder.lshr(rounded, sixteen), shorts)
         return vector
 
     def _int(self, value: int) -> Value:

@@ -91,8 +91,9 @@ def _prepare(device: Device, nest: LoopNest) -> Launch | Decline:
 
 def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     nodes, outputs = nest.graph.nodes, nest.outputs
-    chunk = _LOAD_BYTES // ITEM_SIZE[nest.layouts[0].dtype]
     words = ITEM_SIZE[nest.graph.dtype] // 4  # registers for one value
+    # Work in float64 has registers for no more values at once than it has on float64 input.
+    chunk = _LOAD_BYTES // ITEM_SIZE[nest.graph.dtype if words > 1 else nest.layouts[0].dtype]
     kernel = Kernel(
         dtype=nest.graph.dtype,
         nodes=nodes,

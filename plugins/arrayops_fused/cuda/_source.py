@@ -18,7 +18,13 @@ MOST_LOOPS = 8
 
 _TYPES = {"float32": ("float", "unsigned"), "float64": ("double", "unsigned long long")}
 _KINDS = {"float": "Float", "int": "Int", "bool": "bool"}
-_FORMATS = {"float16": "Float16", "bfloat16": "BFloat16", "bool": "Bool", "integer": "Position"}
+_FORMATS = {
+    "float32": "Float32",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+    "bool": "Bool",
+    "integer": "Position",
+}
 _EXPRESSIONS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -187,7 +193,7 @@ class _Writer:
             if self.nodes[index].in_row == in_row
         }
         for array in outputs:
-            yield f"Packet<{_FORMATS.get(kernel.dtypes[array], 'Working')}, {width}> out{array};"
+            yield f"Packet<{self._format(array)}, {width}> out{array};"
         sets = [f"out{array}.set(i, {self._name(index)});" for array, index in outputs.items()]
         if in_row:
             yield from self._per_entry(kernel.passes[-1], sets)
@@ -224,8 +230,11 @@ class _Writer:
 
     def _packet(self, index: int) -> str:
         node = self.nodes[index]
-        format = _FORMATS.get(self.kernel.dtypes[node.detail], "Working")
-        return f"Packet<{format}, {1 if self._is_single(node) else 'WIDTH'}>"
+        return f"Packet<{self._format(node.detail)}, {1 if self._is_single(node) else 'WIDTH'}>"
+
+    def _format(self, array: int) -> str:
+        dtype = self.kernel.dtypes[array]
+        return "Working" if dtype == self.kernel.dtype else _FORMATS[dtype]
 
     def _assignment(self, index: int) -> str:
         node, name = self.nodes[index], self._name(index)

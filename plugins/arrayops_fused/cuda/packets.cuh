@@ -24,17 +24,24 @@ struct Working {
   static DEVICE Stored narrow(Float x) { return bitcast(x); }
 };
 
+struct Float32 {
+  using Stored = unsigned;
+  using Word = unsigned;
+  static DEVICE Float widen(Stored bits) { return bitcast(bits); }
+  static DEVICE Stored narrow(float x) { return bitcast(x); }
+};
+
 struct Float16 {
   using Stored = unsigned short;
   using Word = unsigned;
-  static DEVICE float widen(Stored bits) { return from_float16(bits); }
+  static DEVICE Float widen(Stored bits) { return from_float16(bits); }
   static DEVICE Stored narrow(float x) { return to_float16(x); }
 };
 
 struct BFloat16 {
   using Stored = unsigned short;
   using Word = unsigned;
-  static DEVICE float widen(Stored bits) { return bitcast(unsigned(bits) << 16); }
+  static DEVICE Float widen(Stored bits) { return bitcast(unsigned(bits) << 16); }
   static DEVICE Stored narrow(float x) { return to_bfloat16(x); }
 };
 

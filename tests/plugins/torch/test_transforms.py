@@ -369,13 +369,16 @@ def test_meta_tensors(call):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_autocast_changes_nothing(call, dtype, monkeypatch):
+def test_autocast_changes_only_the_dtype_of_a_loss(call, dtype, monkeypatch, request):
     monkeypatch.setattr(execution, "_TILE_SIZE", 12)
     function, args = call[0], [arg.to(dtype) for arg in call[1]]
     with ao.use("portable"):
         wanted = value_and_gradients(function, args)
         with torch.autocast("cpu", torch.bfloat16):
-            assert_close(value_and_gradients(function, args), wanted, rtol=0, atol=0)
+            got = value_and_gradients(lambda *args: function(*args).to(dtype), args)
+            is_loss = request.node.callspec.params["call"] in ("labels", "probabilities", "binary")
+            assert function(*args).dtype == (torch.float32 if is_loss else dtype)
+    assert_close(got, wanted, rtol=0, atol=0)
 
 
 def test_checkpointing(call):
