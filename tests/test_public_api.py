@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+import arrayops_torch
 from arrayops import conformance, plugin
 from arrayops._backends import hooks as _hooks
 from arrayops._definition import OP_OF_FUNCTION
@@ -42,7 +43,7 @@ def describe(name, thing):
 
 
 def surface():
-    for module in (ao, plugin, conformance):
+    for module in (ao, plugin, conformance, arrayops_torch):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for name in ("arrayops_adapter", "arrayops_implementation"):

@@ -1,9 +1,35 @@
-"""The adapter for torch tensors. Loading this plugin does not import torch."""
+"""The adapter for torch tensors, and `stable_ops`. Loading this plugin does not import torch."""
 
 import sys
+from typing import Any
 
 from arrayops import hookimpl
 from arrayops.plugin import Adapter, Capabilities
+
+__all__ = ["stable_ops"]
+
+
+def stable_ops() -> Any:
+    """Run our ops in place of torch's own, in this thread.
+
+    Inside it, functions such as `F.softmax`, `F.layer_norm` and `F.cross_entropy`, and so the `nn`
+    modules too, keep their signatures and result dtypes but follow our rules at the edges. A call
+    whose meaning we cannot keep, such as one with `inplace=True`, runs torch's.
+
+    Returns
+    -------
+    context manager
+        It is also a decorator.
+
+    Examples
+    --------
+    >>> with stable_ops():
+    ...     torch.tensor([0.0, -30.0]).log_softmax(0)
+    tensor([-9.3576e-14, -3.0000e+01])
+    """
+    from arrayops_torch._mode import StableOps
+
+    return StableOps()
 
 
 @hookimpl

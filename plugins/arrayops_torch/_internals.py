@@ -114,3 +114,15 @@ def without_autocast() -> AbstractContextManager[Any]:
 def unviewed(x: Tensor) -> Tensor:
     """`x` as no view: torch forbids in-place changes to a view that a Function returns."""
     return x.detach() if x._is_view() else x
+
+
+def autocast_devices(operator: str) -> frozenset[str]:
+    """The types of device on which autocast changes an ATen operator's dtype."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, f"aten::{operator}")
+    return frozenset(d for d in ("cpu", "cuda", "mps", "xpu") if has_kernel(f"Autocast{d.upper()}"))
+
+
+def checkpointed_region() -> object:
+    """What identifies the innermost non-reentrant `torch.utils.checkpoint`, or None outside one."""
+    pack, _ = torch._C._autograd._top_saved_tensors_default_hooks(False) or (None, None)
+    return pack if getattr(pack, "__module__", None) == "torch.utils.checkpoint" else None
