@@ -6,7 +6,7 @@ are for writing an engine, or an adapter's optional parts.
 
 from arrayops._backends.adapter import Adapter, Buffer, Differentiable
 from arrayops._backends.capabilities import Capabilities, KnownFailure
-from arrayops._backends.compiler import Compiler
+from arrayops._backends.compiler import Compiler, CustomCall
 from arrayops._backends.execution import Evaluate, Execution, RunTile
 from arrayops._backends.hooks import Request
 from arrayops._backends.memory import Memory
@@ -19,7 +19,8 @@ from arrayops._formula import MAX, SUM, Graph, Math, Node, Reducer, Tracer, Valu
 from arrayops._formula.coefficients import EXP, LOG
 from arrayops._formula.primitives import Kind
 from arrayops._program import ArraySpec, Job, Program, tile_shape
-from arrayops._program.plan import Engine, Layout, OpenMP, Plan, Threads
+from arrayops._program.plan import Engine, Layout, OpenMP, Plan, Threads, XlaCall
 from arrayops._runtime.blocks import evaluate_portably
+from arrayops._runtime.calls import call_from_text
 
 __all__ = ["Adapter", "Buffer", "Capabilities", "Differentiable", "KnownFailure", "Request"]

@@ -19,6 +19,7 @@ import sklearn.gaussian_process
 import startup
 import torch
 from peers import Layout
+from tables import header, judge, print_verdicts, ratio, row
 from timing import race
 
 import arrayops as ao
@@ -31,29 +32,6 @@ ROW_LAYOUTS = {
     "axis 0": SQUARE._replace(axis=0),
 }
 TRANSPOSED = SQUARE._replace(is_transposed=True)
-
-verdicts = []
-
-
-def judge(label, figure, target, unit="×", is_most=False):
-    is_met = figure <= target if is_most else figure >= target
-    goal = f"{'at most' if is_most else 'at least'} {target:g}{unit}"
-    verdicts.append((label, f"{figure:.2f}{unit}", goal, "met" if is_met else "**missed**"))
-
-
-def row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def header(*cells):
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def ratio(seconds):
-    """Over the fastest peer."""
-    return min(seconds[name] for name in seconds.keys() - {"ours", "copy"}) / seconds["ours"]
 
 
 def table(title, ops, layout, modes):
@@ -80,8 +58,8 @@ def main_shapes(ops):
         for layout in (SQUARE, LARGE)
         for each in table("{}×{}".format(*layout.shape), ops, layout, peers.BOTH_WAYS)
     ]
-    judge("Main shapes, geometric mean", statistics.geometric_mean(ratios), 2)
-    judge(f"Main shapes, least of {len(ratios)}", min(ratios), 0.9)
+    judge("Main shapes, geometric mean", statistics.geometric_mean(ratios), 3.5)
+    judge(f"Main shapes, least of {len(ratios)}", min(ratios), 1)
 
 
 def other_layouts(ops):
@@ -202,10 +180,7 @@ def main():
     )
     for part in options.part or PARTS:
         PARTS[part]({name: peers.OPS[name] for name in options.op or peers.OPS})
-    header("Work", "Figure", "Target", "")
-    for verdict in verdicts:
-        row(*verdict)
-    return any(verdict[-1] != "met" for verdict in verdicts)
+    return print_verdicts()
 
 
 if __name__ == "__main__":

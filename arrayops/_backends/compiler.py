@@ -1,10 +1,47 @@
 """The part of an adapter that deals with a library's compiler and function transforms."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 from arrayops._base.typing import Array
 from arrayops._program import ArraySpec
+
+
+class CustomCall(Protocol):
+    """A bound op's value or derivative, for arrays of any sizes. It holds no array.
+
+    Its arrays are the op's, followed by a vjp's cotangent or by a jvp's tangents.
+    """
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether an engine serves it, and is likely to beat the compiler's own code."""
+
+    @property
+    def symbols(self) -> Mapping[str, Any]:
+        """The compiler's symbol for each float option that may change between runs of the graph."""
+
+    @property
+    def text(self) -> str:
+        """All that it takes to make the call again in any process, with `call_from_text`."""
+
+    def mapped_arrays(self, count: int) -> set[int]:
+        """Which of this many arrays must have a batch's whole axis, and not one of size 1."""
+
+    def results(self, arrays: Sequence[Any]) -> list[ArraySpec]:
+        """The shapes and dtypes of its outputs."""
+
+    def stores_pairs(self, arrays: Sequence[Array]) -> bool:
+        """Whether a compiled formula would break the memory limit of a pairwise op."""
+
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """Its outputs as an eager call computes them."""
+
+    def formula(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """Its outputs from the portable formula."""
+
+    def kernel(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """Its outputs from the engine's plan, or None if the engine declines these arrays."""
 
 
 class Compiler:
@@ -50,14 +87,10 @@ class Compiler:
         """Return `function(*arrays)`. Autodiff should save only the arrays, and recompute it."""
         return function(*arrays)
 
-    def outside_graph(
-        self,
-        function: Callable[..., Sequence[Array]],
-        arrays: Sequence[Array],
-        results: Sequence[ArraySpec],
-    ) -> Sequence[Array]:
-        """Return `function(adapter, *arrays)`, if possible as one node that is not compiled.
+    def takes_custom_calls(self, arrays: Sequence[Array]) -> bool:
+        """Whether the graph that is being made may hold a call that the compiler cannot read."""
+        return False
 
-        `function` can be pickled.
-        """
-        return function(self.adapter, *arrays)
+    def custom_call(self, call: CustomCall, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """Put a call into the graph as one node, and return its outputs. None takes the formula."""
+        raise NotImplementedError

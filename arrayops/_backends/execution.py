@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from arrayops._base.errors import Decline
-from arrayops._base.shapes import along, is_traced_size
+from arrayops._base.shapes import along
 from arrayops._base.typing import Array, Shape
 from arrayops._program import ArraySpec, Job, tile_shape
 
@@ -38,13 +38,6 @@ class Execution:
         with adapter.isolated(arrays[0]):
             if not job.is_pairwise:
                 return evaluate(adapter, job, arrays, numbers)
-            if adapter.is_traced(arrays) and self._would_store_pairs(job, arrays):
-                # Sizes may be symbols here, so the job goes into the graph without them.
-                function = partial(_run_unsized, evaluate, job.without_sizes(), numbers)
-                results: Sequence[Array] = adapter.compiler_part.outside_graph(
-                    function, arrays, job.results
-                )
-                return results
             return self._run_pairs(evaluate, job, arrays, numbers)
 
     def loss_dtype(self, logits: Array) -> str | None:
@@ -149,10 +142,8 @@ class Execution:
         dtype, device = adapter.dtype(result.dtype), adapter.placement(like)
         return adapter.namespace.empty(shape, dtype=dtype, device=device)
 
-    def _would_store_pairs(self, job: Job, arrays: Sequence[Array]) -> bool:
+    def would_store_pairs(self, job: Job, arrays: Sequence[Array]) -> bool:
         """A compiler fuses one pass over the features with its terms, but no sum over points."""
-        if any(map(is_traced_size, job.shape)):  # such a tracer takes only the formula
-            return False
         is_known = all(isinstance(size, int) for size in job.shape)
         if is_known and math.prod(job.shape) <= self.pair_limit(job, arrays):
             return False
@@ -205,10 +196,3 @@ def _tree_sums(
     middle = (start + stop) // 2
     firsts, seconds = _tree_sums(terms, start, middle, step), _tree_sums(terms, middle, stop, step)
     return {i: firsts[i] + seconds[i] for i in firsts}
-
-
-def _run_unsized(
-    evaluate: Evaluate, job: Job, numbers: Mapping[str, Any], adapter: Any, *arrays: Array
-) -> Sequence[Array]:
-    execution: Execution = adapter.execution_part
-    return execution._run_pairs(evaluate, job.with_sizes_of(arrays), arrays, numbers)

@@ -1,10 +1,11 @@
 """The part of an adapter that lets compiled kernels read and write a library's arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from arrayops._base.errors import Decline
 from arrayops._base.typing import Array
-from arrayops._program import Layout, OpenMP
+from arrayops._program import Layout, OpenMP, Plan
 
 
 class Memory:
@@ -44,6 +45,10 @@ class Memory:
             return array if order == sorted(order) else xp.permute_dims(array, axes)
 
         return allocate
+
+    def runner(self, plan: Plan, numbers: Sequence[float]) -> Callable[..., Any] | Decline | None:
+        """For a library that must allocate and launch by itself, what runs a plan on its arrays."""
+        return None
 
     def thread_count(self) -> int | None:
         count: int | None = self.adapter.thread_count()

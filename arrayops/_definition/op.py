@@ -68,7 +68,7 @@ class Op:
     """The options that only say how arrays line up. The formula is not given them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _op_named, (self.name,)
+        return op_named, (self.name,)
 
     @cached_property
     def array_names(self) -> tuple[str, ...]:
@@ -272,5 +272,7 @@ def public(op: Op) -> Callable[[Function], Function]:
     return register
 
 
-def _op_named(name: str) -> Op:
-    return OPS[name]
+def op_named(name: str) -> Op:
+    """A public op, or a variant of one such as "cdist.of_integers"."""
+    public, _, variant = name.partition(".")
+    return getattr(OPS[public], variant) if variant else OPS[public]

@@ -25,7 +25,6 @@ class Pairwise(Op):
     data: tuple[str, ...] = ("x", "y")
     optional: tuple[str, ...] = ("y", *_SCALES)
     reduces: bool = True
-    variant_of: "Pairwise | None" = None
 
     is_pairwise = True
     shape_options = ("feature_ndims", "paired", "y", "y_rest")
@@ -36,17 +35,11 @@ class Pairwise(Op):
         assert isinstance(self.rule, Partials)
         return replace(
             self,
-            name=f"{self.name} of integers",
+            name=f"{self.name}.of_integers",
             parameters=(*self.parameters, "x_rest", "y_rest"),
             value=partial(_of_offset, self.value),
             rule=Partials(partial(_of_offset, self.rule.partials)),
-            variant_of=self,
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self.variant_of is None:
-            return super().__reduce__()
-        return getattr, (self.variant_of, "of_integers")
 
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         scale, inverse = (specs.get(name, options.get(name)) for name in _SCALES)

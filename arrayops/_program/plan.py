@@ -64,6 +64,22 @@ class Threads(Protocol):
     def openmp(self) -> OpenMP | None: ...
 
 
+class XlaCall(NamedTuple):
+    """A plan as a custom call of XLA's on the CPU.
+
+    The call's operands are the plan's inputs and then its numbers, as the bytes of doubles. Its
+    results are the plan's outputs and then the workspace. Its one attribute is `words`.
+    """
+
+    handler: int
+    """The address of an `XLA_FFI_Handler`, which is the same for every plan of an engine."""
+    api_version: tuple[int, int]
+    """The version of XLA's interface that the handler is written for."""
+    words: tuple[int, ...]
+    """They hold no address, so a compiled program may be kept for another process."""
+    workspace_bytes: int
+
+
 class Plan(Protocol):
     """Every launch that a program takes, for inputs of given layouts."""
 
@@ -82,6 +98,9 @@ class Plan(Protocol):
         `addresses` are those of the inputs, the outputs and, if there is one, the workspace.
         `numbers` are the program's, flattened. `stream` is a CUDA stream, or `Threads` on the CPU.
         """
+
+    def for_xla(self) -> XlaCall | None:
+        """The plan in a form that runs without Python, if the engine has one."""
 
     def resized(self, layouts: Sequence[Layout]) -> "Plan | None":
         """The plan for inputs that differ only in sizes above 1, or None to compile it afresh.

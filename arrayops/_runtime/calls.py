@@ -1,6 +1,7 @@
 """Checks a call, or finds it in the cache, and runs it."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +10,22 @@ from arrayops._backends.registry import candidates
 from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
 from arrayops._base.errors import Decline, prefix_errors
 from arrayops._base.typing import Arguments, Array, Shape
-from arrayops._definition.op import Op, Specs, shapes_of
+from arrayops._definition.op import Op, Specs, op_named, shapes_of
+from arrayops._definition.options import finite
 from arrayops._program import ArraySpec
 from arrayops._runtime import cache
 from arrayops._runtime.arguments import check_out, convert, with_ambient_dtype
 from arrayops._runtime.bound_op import specs_of, split
 from arrayops._runtime.choice import DispatchedOp, current_log
+from arrayops._runtime.custom_calls import BoundCall
 from arrayops._runtime.labels import check_labels
 from arrayops._runtime.plans import PlanRunner
+
+
+class SymbolicFloat(float):
+    """An option's value in the call that is being compiled. Later calls may give it others."""
+
+    symbol: Any
 
 
 @dataclass(slots=True)
@@ -153,6 +162,7 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     op.check(specs, options, working)
     has_labels = any([specs[name].dtype == "integer" for name in op.labels if name in specs])
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})
+    bound.symbols = {name: x.symbol for name, x in given.items() if type(x) is SymbolicFloat}
     aligned, shape = op.align(specs, options), op.delivered_shape(specs, options)
     changes = [
         (position, spec.dtype, aligned[name])
@@ -171,3 +181,21 @@ def _is_plain_cast(adapter: Adapter, x: Any, working: str) -> bool:
     """Whether x is an array of floats that the working dtype holds, whatever its values."""
     dtype = adapter.dtype_name(x) if hasattr(x, "shape") else None
     return dtype in WORKING_DTYPE and (dtype != "float64" or working == "float64")
+
+
+def call_from_text(text: str, numbers: Mapping[str, float], data_dtype: str) -> BoundCall:
+    """The call that `CustomCall.text` describes, with new values for some float options."""
+    key = text, repr(numbers), data_dtype, candidates()
+    if (call := cache.lookup(key)) is None:
+        name, names, given, has_labels, direction, wrt = json.loads(text)
+        op, options = (
+            op_named(name),
+            {n: tuple(x) if type(x) is list else x for n, x in given.items()},
+        )
+        working = working_dtype(data_dtype, options.get("dtype", data_dtype))
+        with prefix_errors(name):
+            for option, value in numbers.items():
+                options[option] = op.options.get(option, finite)(option, value, working)
+        bound = DispatchedOp(op, tuple(names), options, has_labels, key[-1], {})
+        cache.store(key, call := BoundCall(bound, direction, tuple(wrt)))
+    return call  # type: ignore[no-any-return]

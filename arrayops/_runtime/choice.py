@@ -1,10 +1,11 @@
 """Chooses the backend that runs a bound op, and keeps the plan that it gives."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from arrayops._backends.adapter import Adapter
@@ -17,6 +18,7 @@ from arrayops._program import Engine
 from arrayops._runtime import portable
 from arrayops._runtime.blocks import OnBlocks, evaluate_portably, map_implementation
 from arrayops._runtime.bound_op import BoundOp
+from arrayops._runtime.custom_calls import BoundCall, is_worth_a_kernel
 from arrayops._runtime.implementations import as_implementation_takes, call_implementation
 from arrayops._runtime.plans import compiled
 
@@ -57,6 +59,8 @@ class DispatchedOp(BoundOp):
     runners: dict[Hashable, dict[Backend, Runner | Decline]]
     """For each `wrt` and set of layouts, the answers of the backends that were asked so far."""
     log: list[BackendDecision] | None = None
+    symbols: Mapping[str, Any] | None = None
+    """A compiler's symbol for each float option that may change between runs of its graph."""
 
     def run(
         self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
@@ -65,17 +69,44 @@ class DispatchedOp(BoundOp):
         adapter = adapter_for(arrays[0])
         key = (wrt, *map(adapter.memory_part.key, arrays))
         is_traced = None in key and adapter.is_traced(arrays)
+        if is_traced and adapter.compiler_part.takes_custom_calls(arrays):
+            backend, call = self.custom_call(adapter, arrays, direction, wrt)
+            if (outputs := adapter.compiler_part.custom_call(call, arrays)) is not None:
+                self._note(direction, backend)
+                return outputs
         # A graph, or a further derivative, can only be made of what the library itself computes.
         if direction == "jvp" or is_traced or adapter.is_recording(arrays):
-            if self.log is not None and direction != "jvp":
-                self.log.append(BackendDecision(direction, PORTABLE, None))
-            evaluate: Any = (
-                evaluate_portably if adapter.execution_part.is_lazy else portable.evaluate
-            )
+            self._note(direction, PORTABLE)
+            if not adapter.execution_part.is_lazy:
+                return BoundCall(self, direction, wrt, None, self.symbols or {}).formula(arrays)
             program = self.lower(adapter, arrays, direction, wrt)
-            return self.interpret(evaluate, program, adapter, arrays)
+            return self.interpret(evaluate_portably, program, adapter, arrays)
         is_kept = None not in key and (key in self.runners or len(self.runners) < _MOST_LAYOUTS)
         return self.run_first(adapter, arrays, wrt, key if is_kept else None)
+
+    def custom_call(
+        self, adapter: Adapter, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> tuple[str, BoundCall]:
+        """The backend for a node of a graph, and that node's call. Only an engine can serve it."""
+        program, name, engine = self.lower(adapter, arrays, direction, wrt), PORTABLE, None
+        dtypes = dict(zip(program.inputs, map(adapter.dtype_name, arrays), strict=True))
+        if direction != "jvp" and is_worth_a_kernel(program, dtypes):
+            request = self._request(adapter, arrays, wrt)
+            for backend in takewhile(lambda each: each.name != PORTABLE, self.backends):
+                if isinstance(answer := backend.offer(request), Engine):
+                    name, engine = backend.name, answer
+                    break
+        return name, BoundCall(self, direction, wrt, engine, self.symbols or {})
+
+    def _note(self, direction: Direction, backend: str) -> None:
+        if self.log is not None and direction != "jvp":
+            self.log.append(BackendDecision(direction, backend, None))
+
+    def _request(self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...]) -> Request:
+        direction: Any = "vjp" if wrt else "value"
+        given = [*map(adapter.dtype_name, arrays[: len(self.names)])]
+        dtypes = tuple(as_implementation_takes(self, given))
+        return _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
 
     def run_first(
         self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...], key: Hashable
@@ -107,10 +138,7 @@ class DispatchedOp(BoundOp):
         wrt: tuple[str, ...],
         is_kept: bool,
     ) -> Runner | Decline:
-        direction: Any = "vjp" if wrt else "value"
-        given = [*map(adapter.dtype_name, arrays[: len(self.names)])]
-        dtypes = tuple(as_implementation_takes(self, given))
-        request = _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
+        request = self._request(adapter, arrays, wrt)
         answer, is_lazy = backend.offer(request), adapter.execution_part.is_lazy
         is_for_blocks = is_lazy and isinstance(answer, Decline)
         if is_for_blocks:
@@ -119,7 +147,7 @@ class DispatchedOp(BoundOp):
         if isinstance(answer, Decline):
             return answer
 
-        program = self.lower(adapter, arrays, direction, wrt)
+        program = self.lower(adapter, arrays, request.direction, wrt)
         # A runner that held this very object would make a cycle, and so be freed late.
         bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
         if isinstance(answer, Engine) and not is_lazy:

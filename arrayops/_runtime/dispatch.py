@@ -145,5 +145,5 @@ def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanatio
     'portable'
     """
     if (dynamo := _dynamo()) is not None:
-        return dynamo.outside_graph(explanation, op, *args, **options)  # type: ignore[no-any-return]
-    return explanation(op, *args, **options)
+        return dynamo.outside_graph(explanation, True, op, *args, **options)  # type: ignore[no-any-return]
+    return explanation(False, op, *args, **options)

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from arrayops._backends.registry import use
-from arrayops._definition import OP_OF_FUNCTION, OPS
+from arrayops._definition import OP_OF_FUNCTION, OPS, Op
 from arrayops._runtime import derivatives
-from arrayops._runtime.calls import run
+from arrayops._runtime.calls import SymbolicFloat, run
 
 _REASON = "arrayops compiles only ops, vjp and jvp, on tensors and Python (not NumPy) numbers"
 
@@ -73,9 +72,22 @@ def _fits_in_graph(*arguments: Any) -> bool:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(entry: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Dynamo leaves this unread; the stage after it records the tensor operations that it runs."""
+    if entry == "op":
+        options = {key: _kept_symbolic(OPS[name], key, value) for key, value in options.items()}
     args, options = tree_map(_fixed, (args, options))
-    with use("portable"):
-        return _ENTRIES[entry](name, *args, **options)
+    return _ENTRIES[entry](name, *args, **options)
+
+
+def _kept_symbolic(op: Op, name: str, value: Any) -> Any:
+    """Let a float option change without a new compilation. It is checked when the graph runs."""
+    if not isinstance(value, torch.SymFloat):
+        return value
+    # A parameter's size can decide the working dtype, so the graph must serve only usual sizes.
+    if name not in op.options and not (name in op.parameters and 1e-30 < value < 1e30):
+        return value
+    number = SymbolicFloat(value.node.hint)
+    number.symbol = value
+    return number
 
 
 def _fixed(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from arrayops._runtime.calls import prepare
-from arrayops._runtime.choice import logging_decisions
+from arrayops._runtime.choice import BackendDecision, logging_decisions
 from arrayops._runtime.derivatives import bind
 
 
@@ -19,15 +19,23 @@ class Explanation:
         return self._text
 
 
-def explanation(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
+def explanation(
+    is_compiled: bool, function: Callable[..., Any], /, *args: Any, **options: Any
+) -> Explanation:
+    """`is_compiled` asks about the graph of torch.compile, though the call is made outside it."""
     op, given = bind("explain", function, args, options)
     out = given.pop("out", None)
     with logging_decisions() as log:
         call, bound, arrays = prepare(op.name, op, given, out)
     adapter = call.adapter
-    call.value(bound, arrays)
+    if is_compiled and adapter.name == "torch":
+        log.append(
+            BackendDecision("value", bound.custom_call(adapter, arrays, "value", ())[0], None)
+        )
+    else:
+        call.value(bound, arrays)
     chosen, refusals = log[-1].backend, {each.backend: each.refusal for each in log}
-    # Only a traced call reaches the portable formula with no other backend asked.
+    # Only a traced call reaches a backend with no earlier one asked.
     is_traced = log[0].backend != bound.backends[0].name
     unasked = "the call is being traced" if is_traced else f"it comes after {chosen}"
     lines = [

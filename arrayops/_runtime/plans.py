@@ -1,6 +1,6 @@
 """Has an engine compile a program, and runs the plan on a library's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from arrayops._backends.adapter import Adapter
@@ -56,7 +56,7 @@ def compiled(
     adapter: Adapter,
     arrays: Sequence[Array],
     is_kept: bool = False,
-) -> PlanRunner | Decline:
+) -> Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline] | Decline:
     """What runs the program on these arrays, and on any others of the same layouts.
 
     `is_kept` says that the caller's own entry in the cache will hold the result.
@@ -76,5 +76,7 @@ def compiled(
     numbers: Any = [
         x for n in program.numbers.values() for x in (n if type(n) is Numbers else (n,))
     ]
+    if (own := adapter.memory_part.runner(plan, numbers)) is not None:
+        return own
     runner = _IsolatedRunner if type(adapter.memory_part) is Memory else PlanRunner
     return runner(plan, numbers, adapter, adapter.device(arrays[0]) == "cpu")

@@ -5,10 +5,21 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from arrayops import Decline
-from arrayops.plugin import ITEM_SIZE, SUM, ArraySpec, Engine, Job, Layout, Plan, Program, Shape
+from arrayops.plugin import (
+    ITEM_SIZE,
+    SUM,
+    ArraySpec,
+    Engine,
+    Job,
+    Layout,
+    Plan,
+    Program,
+    Shape,
+    XlaCall,
+)
 from arrayops_fused._nests import Folding, LoopNest, copying, nests
 
 _SMALL_TEMPORARY = 2**21  # elements, which is 16 MB at most
@@ -27,6 +38,13 @@ class Launch(Protocol):
         """`addresses` are those of the operands, the outputs and any workspace."""
 
 
+Steps: TypeAlias = Sequence[tuple[Launch, Sequence[int], bool]]
+"""Each launch, with the positions of its addresses and whether it takes the numbers.
+
+The addresses are those of the inputs, the outputs, and each offset into the workspace.
+"""
+
+
 class FusedEngine(Engine):
     """A target subclasses this, and compiles one loop nest at a time."""
 
@@ -34,6 +52,9 @@ class FusedEngine(Engine):
 
     @abstractmethod
     def prepare(self, nest: LoopNest) -> Launch | Decline: ...
+
+    def for_xla(self, plan: "FusedPlan") -> XlaCall | None:
+        return None
 
     def compile(self, program: Program, layouts: Sequence[Layout]) -> Plan | Decline:
         planner = _Planner(self, tuple(layouts))
@@ -71,16 +92,22 @@ class _Array(NamedTuple):
         return _Array(self.buffer, Layout(dtype, shape, strides))
 
 
-class _Plan(NamedTuple):
+class FusedPlan(NamedTuple):
     outputs: Sequence[Layout]
     workspace_bytes: int
     run: Any
-    engine: FusedEngine | None = None
+    engine: FusedEngine
+    input_count: int
+    steps: Steps
+    offsets: Sequence[int] = ()
     nest: LoopNest | None = None
     """The plan's only loop nest, if its arrays are in C order and no size affected its making."""
 
+    def for_xla(self) -> XlaCall | None:
+        return self.engine.for_xla(self)
+
     def resized(self, layouts: Sequence[Layout]) -> Plan | None:
-        if self.engine is None or (nest := self.nest) is None:
+        if (nest := self.nest) is None:
             return None
         sizes = {1: 1}
         for old, new in zip(nest.layouts, layouts, strict=False):
@@ -94,17 +121,17 @@ class _Plan(NamedTuple):
         if isinstance(launch, Decline) or launch.workspace_bytes:
             return None
         outputs = [Layout.dense(dtype, (*map(resize, shape),)) for dtype, shape, _ in self.outputs]
-        return _Plan(outputs, 0, launch.run, self.engine, nest)
+        steps = [(launch, *self.steps[0][1:])]
+        return FusedPlan(outputs, 0, launch.run, self.engine, len(layouts), steps, (), nest)
 
 
 def _run_launches(
-    launches: Sequence[tuple[Launch, Sequence[int], bool]],
+    launches: Steps,
     offsets: Sequence[int],
     addresses: Sequence[int],
     numbers: Sequence[float],
     stream: Any,
 ) -> Decline | None:
-    """Each launch comes with the positions of its addresses, and whether it takes the numbers."""
     if offsets:
         *addresses, workspace = addresses
         addresses += [workspace + offset for offset in offsets]
@@ -165,13 +192,17 @@ class _Planner:
             is_plain &= not nest.is_pairwise and all(
                 [x == Layout.dense(*x[:2]) for x in nest.layouts]
             )
-            run = self._launches[0][0].run
-            return _Plan((*layouts,), 0, run, self._engine, nest if is_plain else None)
+            ((launch, _, takes_numbers),) = self._launches
+            run, steps = launch.run, [(launch, range(len(buffers)), takes_numbers)]
+            return FusedPlan(
+                (*layouts,), 0, run, self._engine, first, steps, (), nest if is_plain else None
+            )
         temporaries = [b for b in range(first, first + len(self._sizes)) if b not in buffers]
         offsets, workspace_bytes = self._place(temporaries)
         position = (buffers + temporaries).index
         launches = [(launch, [*map(position, own)], takes) for launch, own, takes in self._launches]
-        return _Plan(layouts, workspace_bytes, partial(_run_launches, launches, offsets))
+        run_all = partial(_run_launches, launches, offsets)
+        return FusedPlan(layouts, workspace_bytes, run_all, self._engine, first, launches, offsets)
 
     def _place(self, temporaries: Sequence[int]) -> tuple[list[int], int]:
         """Their offsets, and the size of the workspace. Memory is reused after its last reader."""

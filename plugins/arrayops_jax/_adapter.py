@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from arrayops.plugin import Array, Compiler, Differentiable, Execution, cached_property
+from arrayops.plugin import Array, Compiler, Differentiable, Execution, Memory, cached_property
 from arrayops_jax._autodiff import apply_op
 from arrayops_jax._compiler import JaxCompiler
 from arrayops_jax._execution import JaxExecution, has_tracer
 from arrayops_jax._functions import NAMESPACE, allowing
+from arrayops_jax._memory import JaxMemory
 from arrayops_numpy import NumPyDtypes
 
 
@@ -64,6 +65,10 @@ class _Undifferentiated(NumPyDtypes):
     @cached_property
     def execution_part(self) -> Execution:
         return JaxExecution(self, _UNDIFFERENTIATED)
+
+    @cached_property
+    def memory_part(self) -> Memory:
+        return JaxMemory(self)
 
     @cached_property
     def compiler_part(self) -> Compiler:

@@ -11,12 +11,12 @@ from operator import add
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from arrayops.plugin import Array, Differentiable
+from arrayops_jax._custom_call import as_arrays, with_batch_first
 from arrayops_jax._sharding import sharded_like, varying_alike
 
 
@@ -26,7 +26,7 @@ def apply_op(op: Differentiable, arrays: Sequence[Array]) -> Any:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _value(op: Differentiable, *arrays: Array) -> Any:
-    return op.value(_as_arrays(arrays))
+    return op.value(as_arrays(arrays))
 
 
 @partial(_value.defjvp, symbolic_zeros=True)
@@ -59,7 +59,7 @@ class _Rule(NamedTuple):
 
 
 def _tangent(*operands: Array, rule: _Rule) -> Array:
-    arrays, tangents = rule.split(_as_arrays(operands))
+    arrays, tangents = rule.split(as_arrays(operands))
     by_index = dict(zip(rule.moving, tangents, strict=True))
     return rule.op.jvp(arrays, [by_index.get(index) for index in range(len(arrays))])
 
@@ -72,7 +72,7 @@ def _transpose(grad: Any, *operands: Any, rule: _Rule) -> list[Any]:
     if type(grad) is ad.Zero:
         return [None] * len(operands)
     arrays, tangents = rule.split(operands)
-    grad, *arrays = _as_arrays([grad, *arrays])
+    grad, *arrays = as_arrays([grad, *arrays])
     linear = [i for i, v in zip(rule.moving, tangents, strict=True) if ad.is_undefined_primal(v)]
     gradients = rule.op.vjp(arrays, grad, [index in linear for index in range(len(arrays))])
     return [None] * len(arrays) + [
@@ -105,22 +105,8 @@ def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rul
 
     The first array must have the full batch size, and so must each tangent and its array.
     """
-    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     whole = {0, *rule.moving, *range(len(operands) - len(rule.moving), len(operands))}
-    leading = [
-        x[None] if axis is None else jnp.moveaxis(x, axis, 0)
-        for x, axis in zip(_as_arrays(operands), axes, strict=True)
-    ]
-    mapped = [
-        jnp.broadcast_to(x, (size, *x.shape[1:])) if index in whole else x
-        for index, x in enumerate(leading)
-    ]
-    return _TANGENT.bind(*mapped, rule=rule), 0
-
-
-def _as_arrays(operands: Sequence[Any]) -> list[Array]:
-    """Convert to JAX arrays, because JAX passes NumPy arrays and Python numbers to rules as is."""
-    return [jnp.asarray(x) for x in operands]
+    return _TANGENT.bind(*with_batch_first(operands, axes, whole), rule=rule), 0
 
 
 _TANGENT = Primitive("arrayops_tangent")

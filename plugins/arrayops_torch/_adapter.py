@@ -12,9 +12,9 @@ from torch import Tensor
 
 from arrayops.plugin import (
     Adapter,
-    ArraySpec,
     Buffer,
     Compiler,
+    CustomCall,
     Differentiable,
     Execution,
     Layout,
@@ -23,10 +23,10 @@ from arrayops.plugin import (
 )
 from arrayops_torch import _internals
 from arrayops_torch._autograd import apply_op, checkpoint
+from arrayops_torch._custom_op import as_node
 from arrayops_torch._distributed import mesh_of, replicated, taking_meshes
 from arrayops_torch._execution import TorchExecution
 from arrayops_torch._memory import TorchMemory
-from arrayops_torch._opaque import call_opaque
 
 
 class TorchAdapter(Adapter):
@@ -124,21 +124,20 @@ class _TorchCompiler(Compiler):
         is_recording = self.adapter.is_recording(arrays)
         return checkpoint(function, *arrays) if is_recording else function(*arrays)
 
-    def outside_graph(
-        self,
-        function: Callable[..., Sequence[Tensor]],
-        arrays: Sequence[Tensor],
-        results: Sequence[ArraySpec],
-    ) -> Sequence[Tensor]:
-        if not _internals.is_compiling() or _needs_formula():
-            return function(self.adapter, *arrays)
+    def takes_custom_calls(self, arrays: Sequence[Tensor]) -> bool:
+        return self.keeps_rules() and not any(map(_internals.is_wrapper_subclass, arrays))
 
-        def call(*tensors: Tensor) -> Sequence[Tensor]:
-            if self.adapter.is_recording(tensors):  # the node has no derivative or batching rule
-                return function(self.adapter, *tensors)
-            return call_opaque(function, tensors, results)
+    def custom_call(self, call: CustomCall, arrays: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        is_recording = self.adapter.is_recording
+        if not is_recording(arrays):
+            is_wanted = call.has_kernel or call.symbols or call.stores_pairs(arrays)
+            return as_node(call, arrays) if is_wanted else None
 
-        return self.checkpoint(call, arrays)
+        def node_or_formula(*tensors: Tensor) -> Sequence[Tensor]:
+            # The node has no derivative or batching rule.
+            return call.formula(tensors) if is_recording(tensors) else as_node(call, tensors)
+
+        return checkpoint(node_or_formula, *arrays) if call.stores_pairs(arrays) else None
 
 
 @cache

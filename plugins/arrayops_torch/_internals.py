@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch._guards import CompileContext
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 
 def is_transformed() -> bool:
@@ -65,6 +66,11 @@ def is_jit_tracing() -> bool:
 def is_wrapped(x: Tensor) -> bool:
     """Whether `x` stands for a batch or a transformed tensor, and so has no memory of its own."""
     return _functorch.is_functorch_wrapped_tensor(x) or _functorch.is_legacy_batchedtensor(x)
+
+
+def is_wrapper_subclass(x: Tensor) -> bool:
+    """Whether `x` is made of other tensors, as a DTensor is."""
+    return _python_dispatch.is_traceable_wrapper_subclass(x)
 
 
 def is_plain(x: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Runs the checks on torch, on the CPU and on a GPU."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -88,6 +89,39 @@ class _TorchAutodiff:
             return gradients
 
         return results, pullback
+
+
+class CompiledTorch(Torch):
+    """torch under `torch.compile`, with each graph run as traced, since Inductor takes long."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__("torch")
+        self.autodiff = _CompiledAutodiff(self.xp)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.xp.compiler.reset()  # torch would stop compiling after eight different calls
+        return self.xp.compile(function, backend="aot_eager")  # type: ignore[no-any-return]
+
+
+class _CompiledAutodiff(_TorchAutodiff):
+    """A compiled function has only a first derivative in reverse mode. The rest runs eagerly."""
+
+    def forward(self, function: Function, primals: Natives, tangents: Natives) -> Natives:
+        return super().forward(self._eager(function), primals, tangents)
+
+    def nested_forward(self, function: Function, primals: Natives, tangents: Natives) -> Natives:
+        return super().nested_forward(self._eager(function), primals, tangents)
+
+    def record(self, function: Function, primals: Natives) -> tuple[Natives, Function]:
+        is_nested = any(primal.requires_grad for primal in primals)
+        return super().record(self._eager(function) if is_nested else function, primals)
+
+    def _eager(self, function: Function) -> Function:
+        def run(*primals: Native) -> Natives:
+            with self.torch.compiler.set_stance("force_eager"):
+                return function(*primals)
+
+        return run
 
 
 class TorchCuda(Torch):

@@ -92,10 +92,10 @@ def without_gil(function: Callable[..., None]) -> Callable[..., None]:
     return result  # type: ignore[no-any-return]
 
 
-def c_function(function: Callable[..., None]) -> Any:
+def c_function(function: Callable[..., Any], returns: Any = numba.void) -> Any:
     """Compile a function of integers that native code can call at its `address`."""
     signature = _of_words(function.__code__.co_argcount)
-    result = ccallback.CFunc(function, (signature.args, signature.return_type), {}, {})
+    result = ccallback.CFunc(function, (signature.args, returns), {}, {})
     result._cache = _cache_for(function)
     result.compile()
     return result

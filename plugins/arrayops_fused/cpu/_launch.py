@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayops import Decline
-from arrayops.plugin import OpenMP, Threads
-from arrayops_fused._engine import FusedEngine, Launch
+from arrayops.plugin import OpenMP, Threads, XlaCall
+from arrayops_fused._engine import FusedEngine, FusedPlan, Launch
 from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._worker import run_in_worker
 from arrayops_fused.cpu._choice import choose_kernel, choose_loops, cut
 from arrayops_fused.cpu._compile import CONVERTS_FLOAT16, compiled
 from arrayops_fused.cpu._kernel import STOPPED
 from arrayops_fused.cpu._threads import default_thread_count, run_together
+from arrayops_fused.cpu._xla import for_xla
 from arrayops_numpy import address
 
 _WORTH_A_THREAD = 2**16  # elements; with fewer, waking a thread takes longer than the work
@@ -29,6 +30,9 @@ _ALIGNMENT = 256  # bytes, which is the size of the widest vector
 
 class CpuEngine(FusedEngine):
     folding = Folding(is_selective=True)
+
+    def for_xla(self, plan: FusedPlan) -> XlaCall:
+        return for_xla(plan)
 
     def prepare(self, nest: LoopNest) -> Launch | Decline:
         dtypes = tuple([layout.dtype for layout in nest.layouts])

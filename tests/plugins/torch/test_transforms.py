@@ -199,7 +199,7 @@ def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
         with torch.profiler.profile(acc_events=True) as profile:
             got = compiled(*args)
         assert_close(got, function(*args))
-        return any(event.name == "arrayops::opaque" for event in profile.events())
+        return any(event.name == "arrayops::call" for event in profile.events())
 
     monkeypatch.setattr(execution, "_TILE_SIZE", 12)
     x, scale = torch.linspace(0, 3, 15).reshape(5, 3), torch.tensor([1.0, 2, 3])
