@@ -74,7 +74,8 @@ def errors(op, case, oracle, name, target):
         format = FORMATS[task.library.read(got).dtype.name]
         values = trial._read(name, got, wanted.value.shape, format)
         flushes = working in task.library.flushed_formats
-        each = ulps(values, wanted, case.format, working, bool(order), flushes).max(axis=0)
+        is_gradient = bool(order) or task.op_under_test.is_backward
+        each = ulps(values, wanted, case.format, working, is_gradient, flushes).max(axis=0)
         raw = ulps(values, term(wanted.m, wanted.value), case.format, working, False).max(axis=0)
         size = abs(floats(wanted.value))
         is_finite = np.isfinite(size)

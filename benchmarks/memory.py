@@ -103,11 +103,26 @@ def temporaries(op, name):
     named = {key: each.requires_grad_() for key, each in draw(op).items()}
     args = (op, named) if path is on_numpy else (OPS[op][name == PEER], *named.values())
     with ao.use(implementation):
-        path(*args)  # compiling is no temporary
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before = resident("VmRSS")
-        results = path(*args)
-    return max(resident("VmHWM") - before - sum(each.nbytes for each in results), 0)
+        size, results = peak_of(path, *args)
+    return max(size - sum(each.nbytes for each in results), 0)
+
+
+def peak_of(function, *args):
+    """How much memory a call adds at most, and its results."""
+    function(*args)  # compiling is no temporary
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident("VmRSS")
+    results = function(*args)
+    return resident("VmHWM") - before, results
+
+
+def chosen_tokens():
+    """The memory for float32 log-probabilities of bfloat16 logits, with the gradient."""
+    logits = torch.randn(512, 50257).bfloat16().requires_grad_()
+    options = {"reduction": "none", "dtype": torch.float32}
+    return peak_of(autograd, lambda x: -ao.cross_entropy(x, torch.arange(512), **options), logits)[
+        0
+    ]
 
 
 def main():
@@ -123,7 +138,11 @@ def main():
                 f"{n / 1e6:.0f} ({n / sizes[PEER][op]:.3f}) |" for op, n in sizes[name].items()
             )
             print(f"| {name} |", *cells, flush=True)
-    return any(max(row.values()) > LIMIT for name, row in sizes.items() if name != PEER)
+        tokens = pool.apply(chosen_tokens)
+    print(f"\nChosen-token log-probabilities, 512×50257: {tokens / 1e6:.0f} MB; the target is 60.")
+    return tokens > 60e6 or any(
+        max(row.values()) > LIMIT for name, row in sizes.items() if name != PEER
+    )
 
 
 if __name__ == "__main__":
