@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from arrayops_torch import stable_ops
+
 pytestmark = pytest.mark.slow
 
 PROGRAM = str(Path(__file__).parents[2] / "docs" / "examples" / "distilgpt2.py")
@@ -47,15 +49,17 @@ def outcome(model, inputs):
 
 @pytest.fixture(scope="module")
 def outcomes(example, inputs):
-    models = example.load(torch.float32), example.load(), example.with_arrayops(example.load())
-    return [outcome(model, inputs) for model in models]
+    truth, theirs = (
+        outcome(example.load(each), inputs) for each in (torch.float32, torch.bfloat16)
+    )
+    return truth, theirs, stable_ops()(outcome)(example.load(), inputs)
 
 
 def test_our_ops_take_the_place_of_all_of_torchs(outcomes):
     _, theirs, ours = outcomes
     wanted = {"gelu": 6, "layer_norm": 13, "softmax": 6, "cross_entropy": 1}
     assert {name: ours.steps[name] for name in wanted} == wanted
-    for word in ("Tanh", "LayerNorm", "Softmax", "NllLoss"):
+    for word in ("Gelu", "LayerNorm", "Softmax", "NllLoss"):
         assert any(word in name for name in theirs.steps)
         assert not any(word in name for name in ours.steps)
 
@@ -74,8 +78,18 @@ def test_we_are_as_near_to_float32_as_torch_is(outcomes, field):
     assert (ours - truth).norm() < 1.25 * (theirs - truth).norm()
 
 
+@stable_ops()
+def test_the_models_own_options_and_new_weights_count(example, inputs):
+    model, count = example.load(), (inputs["labels"][:, 1:] != example.IGNORED).sum()
+    mean = model(**inputs).loss.item()
+    assert model(**inputs, num_items_in_batch=2 * count).loss.item() == pytest.approx(mean / 2)
+    model.transformer.ln_f.weight = torch.nn.Parameter(2 * model.transformer.ln_f.weight)
+    assert model(**inputs).loss.item() > 1.2 * mean
+
+
+@stable_ops()
 def test_a_training_step_lowers_the_perplexity(example, inputs):
-    model = example.with_arrayops(example.load())
+    model = example.load()
     before = example.perplexity(model, inputs)
     example.train(model, inputs)
     assert all(each.isfinite().all() for each in model.parameters())
