@@ -90,7 +90,8 @@ def convert(op: Op, given: Arguments) -> Converted:
 def with_ambient_dtype(op: Op, given: Arguments) -> Arguments:
     """The arguments, with the dtype that a setting such as autocast asks of a loss."""
     if isinstance(op, Loss) and given["dtype"] is None:
-        adapter = registered_adapter(type(given["logits"]))
+        kind: Any = type(given["logits"])
+        adapter = registered_adapter(kind)
         given["dtype"] = adapter and adapter.execution_part.loss_dtype(given["logits"])
     return given
 

@@ -192,7 +192,7 @@ def call_from_text(text: str, numbers: Mapping[str, float], data_dtype: str) -> 
             op_named(name),
             {n: tuple(x) if type(x) is list else x for n, x in given.items()},
         )
-        working = working_dtype(data_dtype, options.get("dtype", data_dtype))
+        working = working_dtype(data_dtype, given.get("dtype", data_dtype))
         with prefix_errors(name):
             for option, value in numbers.items():
                 options[option] = op.options.get(option, finite)(option, value, working)

@@ -113,7 +113,15 @@ def test_a_weighted_mean_loss_does_not_depend_on_the_scale_of_its_weights(
 def test_a_tiny_activation_survives_where_subnormal_numbers_are_flushed(name):
     x = np.geomspace(1.2e-38, 1e-30, 100, dtype=np.float32)
     x, op = np.concatenate([x, -x]), getattr(ao, name)
-    got = op(pytest.importorskip("jax.numpy").asarray(x))
+    with ao.use("portable"):  # a kernel does not flush
+        got = op(pytest.importorskip("jax.numpy").asarray(x))
     wanted = op(np.float64(x))
     is_flushed = (got == 0) & (np.abs(wanted) < np.finfo(np.float32).tiny)
     assert_allclose(got, np.where(is_flushed, 0, wanted), 1e-6)
+
+
+def test_a_dominant_weighted_term_has_a_share_of_exactly_1(implementation, rng):
+    """Second derivatives need 1 - share, which one ULP would swamp."""
+    x = np.stack([rng.uniform(-0.7, 0, 200), np.full(200, 3.0)], 1).astype(np.float32)
+    (shares,) = ao.vjp(ao.logsumexp, x, 1, b=np.float32([1.7e9, 1e-3]))[1](1.0)
+    assert (shares[:, 0] == 1).all()

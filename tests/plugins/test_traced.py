@@ -67,13 +67,13 @@ def test_jax_export_with_symbolic_sizes(name, rng):
 
 
 @sampled(6, seed=1)
-def test_jax_jit(name, rng):
+def test_jax_jit(name, implementation, rng):
     jax = pytest.importorskip("jax")
     check(jax.jit(inside_arithmetic(name)), name, jax.numpy.asarray, rng, n=3, d=20, m=5)
 
 
 @sampled(3, seed=2)
-def test_torch_compile(name, rng):
+def test_torch_compile(name, implementation, rng):
     torch = pytest.importorskip("torch")
     torch.compiler.reset()
     compiled = torch.compile(inside_arithmetic(name), fullgraph=True, backend="aot_eager")
@@ -99,8 +99,10 @@ EXACT = {
 
 @pytest.mark.parametrize("compiler", ["jax", pytest.param("torch", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", EXACT)
-def test_a_callers_product_is_rounded_before_we_subtract(name, compiler):
+def test_a_callers_product_is_rounded_before_we_subtract(name, compiler, implementation):
     library = pytest.importorskip(compiler)
+    if compiler == "torch":
+        library.compiler.reset()
     compile, wrap = (
         (library.jit, library.numpy.asarray)
         if compiler == "jax"

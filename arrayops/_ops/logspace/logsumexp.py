@@ -66,13 +66,13 @@ def _over_total(xp: Math, numerator: Array, total: Array) -> Array:
 def _shares(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
     """b·e^x / Σ b·e^x: the derivative in x."""
     parts = weighted_sum(xp, x, b, where)
-    return _over_total(xp, parts.terms, parts.total)
+    return _over_total(xp, parts.terms, parts.total_of_terms(xp))
 
 
 def _shares_per_weight(xp: Math, x: Array, b: Array, where: Array | None) -> Array:
     """e^x / Σ b·e^x: the derivative in b."""
     parts = weighted_sum(xp, x, b, where)
-    return _over_total(xp, parts.terms_per_weight(xp), parts.total)
+    return _over_total(xp, parts.terms_per_weight(xp), parts.total_of_terms(xp))
 
 
 def _both_shares(xp: Math, x: Array, b: Array, where: Array | None) -> tuple[Array, Array]:

@@ -32,6 +32,11 @@ class WeightedSum(NamedTuple):
     def total(self) -> Array:
         return (self.high + self.low) + self.rest
 
+    def total_of_terms(self, xp: Math) -> Array:
+        """The total that shares divide by. Unless terms cancel, a dominant one's is exactly 1."""
+        plain = xp.row_sum(self.terms)
+        return xp.where(xp.abs(plain) > 0.99 * xp.row_sum(xp.abs(self.terms)), plain, self.total)
+
     def terms_per_weight(self, xp: Math) -> Array:
         root = xp.exp(0.5 * self.t)
         return root * self.scale * (root * self.correction)

@@ -59,7 +59,7 @@ def _launch(frame: int, words: int) -> int:
     while entry and read(entry) != number:
         entry = read(entry + 16)
     if not entry:
-        return _call_api(frame, _ERROR_CREATE, 32, read(_state() + MESSAGE), _NOT_FOUND, 0)
+        return int(_call_api(frame, _ERROR_CREATE, 32, read(_state() + MESSAGE), _NOT_FOUND, 0))
 
     total_bytes, scratch_bytes, count = read(words + 24), read(words + 32), read(words + 40)
     call = (_address(frame, words + 48) + 255) & -256

@@ -72,7 +72,7 @@ def test_hessian_in_a_parameter(name, operands):
     close(direction @ hessian @ direction, slope(first, [w], [direction], 1e-4), rtol=1e-3)
 
 
-def test_a_tie_far_from_0():
+def test_a_tie_far_from_0(implementation):
     x = jnp.array([1e8, 1e8])
     assert jax.grad(ao.logsumexp)(x).tolist() == [0.5, 0.5]
     for outer in (jax.jacfwd, jax.jacrev):
@@ -132,7 +132,7 @@ def test_a_weak_type_stays_weak(wrap):
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_an_eager_call_under_a_transfer_guard(call, operands):
+def test_an_eager_call_under_a_transfer_guard(call, operands, implementation):
     x, w = operands[0][0], operands[1]
     on_device = jnp.asarray(x), jnp.asarray(w)
     with jax.transfer_guard("disallow"):
@@ -152,7 +152,7 @@ def test_labels_masks_and_parameters_may_be_numpy_arrays(wrap):
     close(value, 3 * np.log(2))
 
 
-def test_what_float32_cannot_hold_is_kept_without_x64():
+def test_what_float32_cannot_hold_is_kept_without_x64(implementation):
     def weighted(x):
         return ao.logsumexp(x, b=[1, 1e-50])
 
@@ -192,7 +192,7 @@ def test_refusals():
         ao.tanh(jax.random.key(0))
 
 
-def test_a_new_float_option_compiles_nothing(caplog):
+def test_a_new_float_option_compiles_nothing(caplog, implementation):
     x = jnp.ones((2, 2))
 
     def compilations(value):
@@ -202,6 +202,7 @@ def test_a_new_float_option_compiles_nothing(caplog):
             ao.matern(x, nu=value, length_scale=value)
         return caplog.text.count("Compiling")
 
+    jax.clear_caches()
     assert compilations(1.1) > 0
     assert compilations(1.2) == 0
 
@@ -223,7 +224,7 @@ def test_an_override_runs_eagerly_and_keeps_our_derivative():
 
 
 @pytest.mark.parametrize("op", [partial(ao.matern, length_scale=9.0), ao.logmatmulexp])
-def test_pairs_keep_to_the_memory_limit_in_a_graph_that_does_not_grow(op):
+def test_pairs_keep_to_the_memory_limit_in_a_graph_that_does_not_grow(op, implementation):
     def lowered(n):
         shapes = (n, 128), (128, n) if op is ao.logmatmulexp else (n, 128)
         gradient = jax.value_and_grad(lambda x, y: (op(x, y) ** 2).sum(), (0, 1))
@@ -233,7 +234,7 @@ def test_pairs_keep_to_the_memory_limit_in_a_graph_that_does_not_grow(op):
     assert len(lowered(8192).as_text()) < 2.5 * len(lowered(1024).as_text())
 
 
-def test_tiles_give_what_the_whole_does(rng):
+def test_tiles_give_what_the_whole_does(rng, implementation):
     x, y = rng.standard_normal((2, 333, 5), np.float32)
     cotangent = rng.standard_normal((333, 301), np.float32)
     with ao.use("portable"):

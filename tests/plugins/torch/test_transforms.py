@@ -191,7 +191,8 @@ def test_compile(call):
     assert_close(value_and_gradients(compiled, args), value_and_gradients(function, args))
 
 
-def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(monkeypatch):
+@pytest.mark.parametrize("implementation", ["portable"], indirect=True)
+def test_a_compiled_pairwise_gradient_is_tiled_outside_the_graph(implementation, monkeypatch):
     def loss(x, scale):
         return ao.matern(x, length_scale=scale).square().sum()
 
@@ -267,7 +268,7 @@ def test_eager_use_does_not_load_the_compiler(python):
     assert python(source) == "False"
 
 
-def test_one_compilation_serves_every_size():
+def test_one_compilation_serves_every_size(implementation):
     def model(x):
         kernel = ao.rbf(ao.softmax(ao.layer_norm(x)))
         return ao.logsumexp(kernel, 1) + ao.cross_entropy(x, x.argmax(1), label_smoothing=0.1)
