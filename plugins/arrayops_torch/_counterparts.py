@@ -27,11 +27,25 @@ class Counterpart(NamedTuple):
     """Whether torch's result has its first argument's dtype, whatever the others have."""
 
 
+def _is_within(option: Any, least: float = 1e-30, most: float = 1e30) -> bool:
+    """Whether an option is a number that we take. Under torch.compile, no refusal can be caught."""
+    return isinstance(option, int | float) and least <= option <= most
+
+
+def _has_axes(dim: Any) -> bool:
+    """To torch, an empty list of axes may mean all of them."""
+    return not isinstance(dim, tuple | list) or len(dim) > 0
+
+
 # Elementwise ops
 
 
 def _activation(op: Op, cast: Cast, input: Tensor, inplace: bool = False) -> Any:
     return None if inplace else op(input, dtype=cast)
+
+
+def _log_sigmoid(cast: Cast, input: Tensor) -> Any:
+    return ao.log_sigmoid(input, dtype=cast).contiguous()
 
 
 def _binary(op: Op, cast: Cast, input: Tensor, other: Tensor | float) -> Any:
@@ -43,7 +57,8 @@ def _logit(cast: Cast, input: Tensor, eps: float | None = None) -> Any:
 
 
 def _softplus(cast: Cast, input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    return ao.softplus(input, beta=beta, dtype=cast) if beta > 0 and threshold == 20 else None
+    is_plain = _is_within(beta) and _is_within(threshold, 20, 20)
+    return ao.softplus(input, beta=beta, dtype=cast) if is_plain else None
 
 
 def _gelu(cast: Cast, input: Tensor, *, approximate: Any = "none") -> Any:
@@ -51,13 +66,15 @@ def _gelu(cast: Cast, input: Tensor, *, approximate: Any = "none") -> Any:
 
 
 def _elu(op: Op, cast: Cast, input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Any:
-    return None if inplace or alpha <= 0 else op(input, alpha=alpha, dtype=cast)
+    return None if inplace or not _is_within(alpha) else op(input, alpha=alpha, dtype=cast)
 
 
 def _leaky_relu(
     cast: Cast, input: Tensor, negative_slope: float = 0.01, inplace: bool = False
 ) -> Any:
-    return None if inplace else ao.leaky_relu(input, negative_slope=negative_slope, dtype=cast)
+    if inplace or not _is_within(negative_slope, -1e30):
+        return None
+    return ao.leaky_relu(input, negative_slope=negative_slope, dtype=cast)
 
 
 # Ops along an axis
@@ -74,7 +91,7 @@ def _functional_softmax(
 
 
 def _logsumexp(cast: Cast, input: Tensor, dim: Any, keepdim: bool = False) -> Any:
-    if dim in (None, (), []):
+    if dim is None or not _has_axes(dim):
         return None
     return ao.logsumexp(input, dim, keepdims=keepdim, dtype=cast).contiguous()
 
@@ -83,7 +100,9 @@ def _logcumsumexp(cast: Cast, input: Tensor, dim: int) -> Any:
     return ao.logcumsumexp(input, dim, dtype=cast).contiguous() if isinstance(dim, int) else None
 
 
-def _trailing_axes(input: Tensor, shape: Sequence[int]) -> tuple[int, ...] | None:
+def _trailing_axes(input: Tensor, shape: Sequence[int], eps: float) -> tuple[int, ...] | None:
+    if not (_is_within(eps) or _is_within(eps, 0, 0)):
+        return None
     fits = len(shape) > 0 and tuple(input.shape[-len(shape) :]) == tuple(shape)
     return tuple(range(-len(shape), 0)) if fits else None
 
@@ -97,7 +116,7 @@ def _layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Any:
-    axes = _trailing_axes(input, normalized_shape)
+    axes = _trailing_axes(input, normalized_shape, eps)
     return axes and ao.layer_norm(input, weight, bias, axis=axes, eps=eps, dtype=cast).contiguous()
 
 
@@ -110,14 +129,14 @@ def _rms_norm(
 ) -> Any:
     if eps is None:
         eps = torch.finfo(torch.float64 if input.dtype == torch.float64 else torch.float32).eps
-    axes = _trailing_axes(input, normalized_shape)
+    axes = _trailing_axes(input, normalized_shape, eps)
     return axes and ao.rms_norm(input, weight, axis=axes, eps=eps, dtype=cast).contiguous()
 
 
 def _vector_norm(
     cast: Cast, x: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Cast = None
 ) -> Any:
-    if ord != 2 or dim in ((), []):
+    if ord != 2 or not _has_axes(dim):
         return None
     return ao.vector_norm(x, axis=dim, keepdims=keepdim, dtype=dtype or cast).contiguous()
 
@@ -134,10 +153,23 @@ def _norm(
     return _vector_norm(cast, input, 2 if p == "fro" else p, dim, keepdim, dtype)
 
 
-def _normalize(
-    cast: Cast, input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None
+def _linalg_norm(
+    cast: Cast,
+    input: Tensor,
+    ord: Any = None,
+    dim: Any = None,
+    keepdim: bool = False,
+    dtype: Cast = None,
 ) -> Any:
-    return ao.normalize(input, axis=dim, dtype=cast) if p == 2 and eps == 1e-12 else None
+    # On two axes, an order of 2 means the largest singular value.
+    is_vector = isinstance(dim, int) or input.ndim == 1
+    is_plain = ord is None or (ord == 2 and is_vector)
+    return _vector_norm(cast, input, 2, dim, keepdim, dtype) if is_plain else None
+
+
+def _normalize(cast: Cast, input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12) -> Any:
+    is_plain = p == 2 and eps == 1e-12 and _has_axes(dim)
+    return ao.normalize(input, axis=dim, dtype=cast) if is_plain else None
 
 
 def _cosine_similarity(cast: Cast, x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
@@ -162,7 +194,7 @@ def _cross_entropy(
     reduction: Any = "mean",
     label_smoothing: float = 0.0,
 ) -> Any:
-    if size_average is not None or reduce is not None:
+    if size_average is not None or reduce is not None or not _is_within(label_smoothing, 0, 1):
         return None
     return ao.cross_entropy(
         input,
@@ -197,7 +229,7 @@ def _binary_cross_entropy(
 _TABLE: list[tuple[Any, ...]] = [
     ("sigmoid", partial(_activation, ao.sigmoid), torch.sigmoid, Tensor.sigmoid, special.expit),
     ("tanh", partial(_activation, ao.tanh), torch.tanh, Tensor.tanh),
-    ("log_sigmoid", partial(_activation, ao.log_sigmoid), functional.logsigmoid),
+    ("log_sigmoid", _log_sigmoid, functional.logsigmoid),
     ("silu", partial(_activation, ao.silu), functional.silu),
     ("mish", partial(_activation, ao.mish), functional.mish),
     ("selu", partial(_activation, ao.selu), functional.selu, torch.selu),
@@ -221,6 +253,7 @@ _TABLE: list[tuple[Any, ...]] = [
     ("rms_norm", _rms_norm, functional.rms_norm, torch.rms_norm),
     ("linalg_vector_norm", _vector_norm, torch.linalg.vector_norm),
     ("linalg_vector_norm", _norm, torch.norm, Tensor.norm),
+    ("linalg_vector_norm", _linalg_norm, torch.linalg.norm),
     ("linalg_vector_norm", _normalize, functional.normalize),
     ("cosine_similarity", _cosine_similarity, functional.cosine_similarity),
     ("cdist", _cdist, torch.cdist),

@@ -129,6 +129,11 @@ def autocast_devices(operator: str) -> frozenset[str]:
 
 
 def checkpointed_region() -> object:
-    """What identifies the innermost non-reentrant `torch.utils.checkpoint`, or None outside one."""
+    """What identifies the innermost `torch.utils.checkpoint`, or None outside one.
+
+    A reentrant one cannot be told from the forward pass of any other autograd.Function.
+    """
+    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        return torch.autograd.Function
     pack, _ = torch._C._autograd._top_saved_tensors_default_hooks(False) or (None, None)
     return pack if getattr(pack, "__module__", None) == "torch.utils.checkpoint" else None

@@ -12,6 +12,7 @@ from arrayops_torch import _internals
 from arrayops_torch._counterparts import COUNTERPARTS, Counterpart
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 class StableOps(TorchFunctionMode, ContextDecorator):
@@ -30,8 +31,8 @@ class StableOps(TorchFunctionMode, ContextDecorator):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        # A checkpoint that began inside this mode is recomputed without it. Our backward pass
-        # would then be handed the tensors that torch's op saved.
+        # A checkpoint that began inside this mode is recomputed without it, so its backward pass
+        # would mix our ops with torch's.
         if function in COUNTERPARTS and _checkpointed_region() in (None, self._region):
             result = _run(COUNTERPARTS[function], args, kwargs)
             if result is not None:
@@ -46,12 +47,14 @@ def _checkpointed_region() -> object:
 
 def _run(counterpart: Counterpart, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
     """Our result in the dtype that torch's would have, or None to run torch's."""
+    kwargs = {_ALIASES.get(name, name): value for name, value in kwargs.items()}
     first = args[0] if args else kwargs.get("input", kwargs.get("x", kwargs.get("x1")))
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
     if not isinstance(first, Tensor) or first.dtype not in _FLOATS:
         return None
     if not all(map(_is_dense, tensors)) or kwargs.get("out") is not None:
         return None
+    kwargs.pop("out", None)
     dtypes = {x.dtype for x in tensors if x.is_floating_point()}
     device, dtype = first.device.type, None
     if device in counterpart.autocast_devices and torch.is_autocast_enabled(device):

@@ -43,8 +43,12 @@ OURS = [
     *each([F.layer_norm, torch.layer_norm], lambda f, x, p: f(x, (3, 4), p[0], p[1], 0.1)),
     (F.layer_norm, lambda f, x, p: f(x.mT, (3,), p[0, :, 0].float(), p[1, :, 0].float())),
     *each([F.rms_norm, torch.rms_norm], lambda f, x, p: f(x * 1e-3, [4], p[0, 0])),
-    *each([torch.linalg.vector_norm, torch.norm, Tensor.norm, F.normalize]),
-    *each([torch.linalg.vector_norm, torch.norm], lambda f, x, p: f(x, 2, 1, True)),
+    *each([torch.linalg.vector_norm, torch.norm, Tensor.norm, F.normalize, torch.linalg.norm]),
+    (torch.logsumexp, lambda f, x, p: f(x, axis=0, keepdims=True)),
+    (F.logsigmoid, lambda f, x, p: f(x.mT)),
+    *each(
+        [torch.linalg.vector_norm, torch.linalg.norm, torch.norm], lambda f, x, p: f(x, 2, 1, True)
+    ),
     (F.cosine_similarity, lambda f, x, p: f(x, p)),
     (torch.cdist, lambda f, x, p: f(x.float(), p.float())),
     (F.cross_entropy, lambda f, x, p: f(x, LABELS, p[0, :, 0].detach(), label_smoothing=0.1)),
@@ -63,7 +67,8 @@ THEIRS = {
     "an eps": lambda x: torch.logit(x, 0.1) + F.normalize(x, eps=9.0),
     "another norm": lambda x: x.norm(1) + torch.cdist(x, x, 1),
     "out": lambda x: torch.sigmoid(x, out=torch.empty(0)),
-    "NumPy's keywords": lambda x: torch.logsumexp(x, axis=0),
+    "no axes": lambda x: F.normalize(x, dim=()),
+    "a spectral norm": lambda x: torch.linalg.norm(x[0], 2),
     "two dtypes": lambda x: torch.logaddexp(x, torch.tensor(1.0).double()),
     "an old reduction": lambda x: F.cross_entropy(x, LABELS, size_average=False),
     "sparse": lambda x: torch.tanh(x.to_sparse()),
@@ -112,6 +117,16 @@ def test_a_call_whose_meaning_we_cannot_keep_runs_torchs(call, operands):
     assert not log
 
 
+def test_an_option_that_we_would_refuse_runs_torchs_when_compiled(operands):
+    def model(x):
+        return F.rms_norm(x, (4,), eps=1e-40) + F.celu(x, -1.0) + F.leaky_relu(x, 1e35)
+
+    torch.compiler.reset()
+    x = operands[0].float()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_close(stable_ops()(compiled)(x), model(x))
+
+
 def test_bad_arguments_get_torchs_own_errors():
     x = torch.zeros(2, 3)
     with stable_ops():
@@ -132,6 +147,7 @@ def test_it_holds_in_one_thread_until_its_block_or_function_ends():
         assert is_ours()
         assert not pool.submit(is_ours).result()
     assert stable_ops()(is_ours)()
+    assert stable_ops()(torch.inference_mode()(torch.no_grad()(is_ours)))()
     with pytest.raises(ZeroDivisionError):
         stable_ops()(lambda: 1 / 0)()
     assert not is_ours()
@@ -149,7 +165,7 @@ def test_a_checkpoint_is_recomputed_with_the_ops_that_it_ran(is_inside, use_reen
         y = checkpoint(stable_ops()(block) if is_inside else block, x, use_reentrant=use_reentrant)
     y[0].backward()
     assert_close(x.grad, wanted)
-    assert log or not is_inside
+    assert bool(log) == is_inside
 
 
 @pytest.mark.parametrize("is_inside", [False, True])
