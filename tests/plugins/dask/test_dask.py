@@ -140,7 +140,7 @@ def test_query_planning(python):
         import sys, dask, numpy as np, arrayops as ao
         dask.config.set({{"array.query-planning": True, "scheduler": "sync"}})
         import dask.array as da
-        sys.path.append({str(Path(__file__).parents[1])!r})
+        sys.path.append({str(Path(__file__).parents[1] / "traced")!r})
         from every_call import CALLS, arguments
 
         with ao.use("portable"):
