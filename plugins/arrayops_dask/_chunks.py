@@ -87,7 +87,7 @@ def map_blocks(
         )
 
     operands = chain.from_iterable((x, axes) for x in arrays)
-    function = partial(_as_declared, function, [x.dtype for x in arrays])
+    function = partial(_as_declared, function, [x.dtype.newbyteorder("=") for x in arrays])
     if len(results) == 1:
         return [layer(partial(_only_result, function), results[0], *operands)]
     whole = layer(function, results[0], *operands)

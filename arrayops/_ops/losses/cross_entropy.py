@@ -196,8 +196,9 @@ def cross_entropy(
 
     Examples
     --------
-    >>> cross_entropy(np.array([[50.0, 0.0], [np.nan, 0.0]]), [0, -100], ignore_index=-100)
-    np.float64(1.9287498479639178e-22)
+    >>> logits = np.array([[50.0, 0.0], [np.nan, 0.0]])
+    >>> cross_entropy(logits, [0, -100], ignore_index=-100, reduction="none")
+    array([1.92874985e-22, 0.00000000e+00])
     """
     return dispatch(
         CROSS_ENTROPY,

@@ -128,7 +128,9 @@ def test_a_label_out_of_range_gives_nan():
 
 
 @pytest.mark.parametrize("op", [ao.softplus, ao.softmax, ao.cdist])
-@pytest.mark.parametrize(("actual", "declared"), [("float32", "float64"), ("int64", "float32")])
+@pytest.mark.parametrize(
+    ("actual", "declared"), [("float32", "float64"), ("int64", "float32"), (">f8", ">f8")]
+)
 def test_blocks_need_not_have_the_declared_dtype(op, actual, declared, implementation):
     x = np.array([[1, 2], [3, 50]], declared)
     lazy = da.from_array(x, chunks=1).map_blocks(lambda block: block.astype(actual), dtype=declared)
@@ -147,7 +149,7 @@ def test_query_planning(python):
             for name, (function, *_) in CALLS.items():
                 args = arguments(name, np.random.default_rng(0), 3, 4, 2)
                 lazy = function(*(da.from_array(x, chunks=2) for x in args))
-                assert np.allclose(lazy, function(*args), 2e-5, 2e-6), name
+                assert np.allclose(lazy.compute(), function(*args), 2e-5, 2e-6), name
         print(hasattr(lazy, "expr"))
     """
     assert python(source) == "True"
