@@ -28,4 +28,4 @@ def promote(dtypes: Collection[str]) -> str:
 
 def working_dtype(*dtypes: str) -> str:
     """The dtype in which to compute, given those of the data and of the result."""
-    return "float64" if "float64" in dtypes else "float32"
+    return WORKING_DTYPE[promote(dtypes)]

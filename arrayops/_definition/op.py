@@ -76,7 +76,10 @@ class Op:
 
     @property
     def subtracts_operands(self) -> bool:
-        """As for a `Job`. A private op is left out, since its operands come from a public one."""
+        """Whether the op may need the difference of two equal entries to be exactly 0.
+
+        It is False for a private op, whose operands a public op has already guarded.
+        """
         return self.bounds is not None and (len(self.data) > 1 or "axis" in self.shape_options)
 
     def bounds_for(self, arguments: Arguments, working_dtype: str) -> Bounds | None:

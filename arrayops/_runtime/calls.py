@@ -188,10 +188,8 @@ def call_from_text(text: str, numbers: Mapping[str, float], data_dtype: str) -> 
     key = text, repr(numbers), data_dtype, candidates()
     if (call := cache.lookup(key)) is None:
         name, names, given, has_labels, direction, wrt = json.loads(text)
-        op, options = (
-            op_named(name),
-            {n: tuple(x) if type(x) is list else x for n, x in given.items()},
-        )
+        op = op_named(name)
+        options: Arguments = {n: tuple(x) if type(x) is list else x for n, x in given.items()}
         working = working_dtype(data_dtype, given.get("dtype", data_dtype))
         with prefix_errors(name):
             for option, value in numbers.items():

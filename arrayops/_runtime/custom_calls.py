@@ -69,7 +69,8 @@ class BoundCall:
 
     def formula(self, arrays: Sequence[Array]) -> Sequence[Array]:
         for symbol in self.symbols.values():
-            float(symbol)  # the formula holds today's value, and asking for it tells the compiler
+            # The formula fixes the option's value. Reading it makes a new value compile again.
+            float(symbol)
         adapter = adapter_for(arrays[0])
         return self.bound.interpret(portable.evaluate, self._program(arrays), adapter, arrays)
 

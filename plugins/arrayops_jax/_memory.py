@@ -17,7 +17,10 @@ from arrayops_jax._functions import allowing
 
 
 def is_on_one_device(x: Array) -> bool:
-    """As far as can be told. A tracer's devices are known only when its function is lowered."""
+    """Whether `x` has fixed sizes and is not sharded.
+
+    A tracer's devices are known only when its function is lowered, so lowering checks again.
+    """
     aval = jax.typeof(x)
     if not all(isinstance(size, int) for size in aval.shape):
         return False

@@ -68,9 +68,7 @@ def _handler() -> int:
 def _compiled() -> tuple[Any, Any]:
     llvm.add_symbol(handler.STATE_SYMBOL, ctypes.addressof(_state))
     join = c_function(handler.join)
-    _state[handler.JOIN // 8], _state[handler.MESSAGE // 8] = (
-        join.address,
-        ctypes.addressof(_MISSING),
-    )
+    _state[handler.JOIN // 8] = join.address
+    _state[handler.MESSAGE // 8] = ctypes.addressof(_MISSING)
     c_function(handler.save_float_mode).ctypes()
     return c_function(handler.handle, numba.int64), join
