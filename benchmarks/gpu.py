@@ -1,7 +1,8 @@
 """Times fused-cuda beside a device copy, torch, CuPy and GPyTorch, and prints ratios.
 
-Every array has 256 MB. The contenders take turns on the same data, and a time includes any wait for
-Python. Exits with 1 if a target is missed; the targets are meant for an H100.
+An array has 256 MB or, to show the cost of a call, 1 MB. The contenders take turns on the same
+data, and a time includes any wait for Python. Exits with 1 if a target is missed; the targets are
+meant for an H100.
 """
 
 import statistics
@@ -13,16 +14,18 @@ import cupyx.scipy.special
 import gpytorch
 import torch
 from torch.nn import functional
+from transformer import OURS, TORCH, torch_step
 
 import arrayops as ao
 
-DEVICE, BYTES, ROUNDS, CALLS = "cuda", 2**28, 5, 10
-ROW_LENGTHS = (128, 1024, 4096, 32768)
+DEVICE, BYTES, SMALL_BYTES, ROUNDS, CALLS = "cuda", 2**28, 2**20, 5, 10
+ROW_LENGTHS = (128, 1001, 1024, 4096, 32768, 50257, 128256)
 
 ELEMENTWISE = {
     "softplus": functional.softplus,
     "sigmoid": torch.sigmoid,
     "selu": torch.selu,
+    "gelu": functional.gelu,
     "leaky_relu": functional.leaky_relu,
     "safe_sqrt": torch.sqrt,
 }
@@ -73,10 +76,48 @@ def gradient(function, x, *args):
     return lambda: torch.autograd.grad(function(leaf, *args), leaf, grad)[0]
 
 
+def rows_of(flat, length):
+    return flat[: len(flat) // length * length].view(-1, length)
+
+
+def losses(dtype):
+    flat = torch.randn(BYTES // dtype.itemsize, dtype=dtype, device=DEVICE)
+    for length in (50257, 128256):
+        x = rows_of(flat, length)
+        labels = torch.randint(length, x.shape[:1], device=DEVICE)
+        fused(ao.cross_entropy, x, labels)
+        peers = {"torch": (gradient(functional.cross_entropy, x, labels), 1)}
+        label = f"`cross_entropy`, {name_of(dtype)}, rows of {length}, with backward"
+        yield race(label, gradient(ao.cross_entropy, x, labels), peers)
+
+
+def small_arrays(dtype):
+    x = torch.randn(SMALL_BYTES // dtype.itemsize, dtype=dtype, device=DEVICE).view(-1, 1024)
+    for name, args in (("gelu", ()), ("softmax", (-1,))):
+        op, peer, label = (
+            getattr(ao, name),
+            (ELEMENTWISE | ROWWISE)[name],
+            f"`{name}`, {name_of(dtype)}, 1 MB",
+        )
+        yield race(label, fused(op, x, *args), {"torch": (partial(peer, x, *args), 1)})
+        peers = {"torch": (gradient(peer, x, *args), 1)}
+        yield race(f"{label}, with backward", gradient(op, x, *args), peers)
+
+
+def training_steps():
+    for mode in ("eager", "autocast", "bfloat16", "compiled"):
+        ours, peer = (torch_step(mode, ops, DEVICE) for ops in (OURS, TORCH))
+        yield race(f"a training step, {mode}", ours, {"torch": (peer, 1)})
+
+
+def name_of(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
 def activations(dtype):
     flat = torch.randn(BYTES // dtype.itemsize, dtype=dtype, device=DEVICE)
     copy = partial(torch.empty_like(flat).copy_, flat)
-    kind = str(dtype).removeprefix("torch.")
+    kind = name_of(dtype)
     for name, peer in ELEMENTWISE.items():
         op, x = getattr(ao, name), flat.abs() + 1 if name == "safe_sqrt" else flat
         peers = {"copy": (copy, 0.85), "torch": (partial(peer, x), 1)}
@@ -87,7 +128,7 @@ def activations(dtype):
     for name, peer in ROWWISE.items():
         op = getattr(ao, name)
         for length in ROW_LENGTHS:
-            x = flat.view(-1, length)
+            x = rows_of(flat, length)
             peers = {"torch": (partial(peer, x, -1), 1)}
             if name == "softmax":
                 peers["copy"] = copy, 0.85
@@ -117,7 +158,12 @@ def main():
     print(f"{torch.cuda.get_device_name()}; {versions}\n")
     print("| work | ours, ms | the peer's time over ours |\n|---|---|---|")
     torch.manual_seed(0)
-    misses = sum([*activations(torch.float32), *activations(torch.bfloat16), *pairwise()])
+    parts = [
+        part(dtype)
+        for dtype in (torch.float32, torch.bfloat16)
+        for part in (activations, losses, small_arrays)
+    ]
+    misses = sum(sum(part) for part in (*parts, pairwise(), training_steps()))
     print(f"\n{misses} targets missed")
     return misses > 0
 

@@ -33,8 +33,15 @@ class Differentiable(Protocol):
     def value(self, arrays: Sequence[Array]) -> Any:
         """The op's result."""
 
+    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+        """The op's result, and some statistics of each row that make a later `vjp` faster."""
+
     def vjp(
-        self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
+        self,
+        arrays: Sequence[Array],
+        grad: Array,
+        wanted: Sequence[bool],
+        statistics: Sequence[Array] = (),
     ) -> list[Array | None]:
         """For each array its gradient, or None where it is not wanted."""
 

@@ -26,7 +26,12 @@ class Memory:
         """None if a kernel may not use the array's memory."""
         with self.adapter.isolated(x):
             buffer = self.adapter.buffer(x)
-        return buffer and Layout(self.adapter.dtype_name(x), tuple(x.shape), tuple(buffer.strides))
+        return buffer and Layout(self.dtype_name(x), tuple(x.shape), tuple(buffer.strides))
+
+    def dtype_name(self, x: Array) -> str:
+        """The adapter's name of the dtype, but with the width of an integer, as in "int64"."""
+        name: str = self.adapter.dtype_name(x)
+        return f"int{self.adapter.namespace.iinfo(x.dtype).bits}" if name == "integer" else name
 
     def address(self, x: Array) -> int:
         """The address of the first element of an array that has a layout."""

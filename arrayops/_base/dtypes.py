@@ -14,8 +14,16 @@ SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": 2.0**-1022}
 EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 LARGEST = {"float32": (2 - 2.0**-23) * 2.0**127, "float64": (2 - 2.0**-52) * 2.0**1023}
 
-ITEM_SIZE = {"bool": 1, "integer": 4, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
-"""Bytes for each element. The only integers that reach a kernel are positions, in int32."""
+ITEM_SIZE = {
+    "bool": 1,
+    "int32": 4,
+    "int64": 8,
+    "bfloat16": 2,
+    "float16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+"""Bytes for each element, in the dtypes that a kernel takes."""
 
 
 def promote(dtypes: Collection[str]) -> str:

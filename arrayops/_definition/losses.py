@@ -6,18 +6,31 @@ The terms stay in the working dtype, so the result is rounded once and no 16-bit
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from arrayops._base.shapes import check_fit, collapsed, without
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import axes
 from arrayops._definition.rowwise import Rowwise
-from arrayops._formula import SUM, Formula, Math, Numbers, normalising_power
+from arrayops._formula import SUM, Formula, Math, Numbers, normalising_power, rescaled
 from arrayops._program import ArraySpec, Job, Program, Step, View
 
-IGNORED, OUT_OF_RANGE = 2**31 - 1, 2**31 - 2
-"""What a formula sees in place of a label that is not a position along the row."""
+_WHOLE_UP_TO = 2**24  # in float32
+
+
+def ignored_label(ignore_index: int | None) -> float:
+    """The label that a formula ignores. It is a float, so that a new one needs no new kernel.
+
+    No label equals 0.5. If `ignore_index` is too large for a float, its labels are changed to -1.
+    """
+    if ignore_index is None:
+        return 0.5
+    return float(ignore_index) if abs(ignore_index) < _WHOLE_UP_TO else -1.0
+
+
+def is_ignored(xp: Math, target: Array, ignore_index: Numbers) -> Array:
+    return xp.as_float(target) == ignore_index[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +76,7 @@ class Loss(Op):
             grad = View("cotangent", collapsed(step.job.shape, _reduced_axes(options)))
             if options["reduction"] == "mean":
                 terms = _unrounded(step)
-                grad = _over_terms(program, terms, options, _per_term, grad, divisor=divisor)
+                grad = _over_terms(program, terms, options, _per_term, grad, **divisor)
             extra = {"cotangent": grad, **_mean_for_rule(program, step, options, divisor, wrt)}
         return super()._gradients(program, step, specs, options, wrt, **extra)
 
@@ -79,9 +92,9 @@ class Loss(Op):
 
     def _with_divisor(
         self, program: Program, step: Step, options: Arguments
-    ) -> tuple[Step, View | None]:
-        """The step of the terms, and what their mean divides by if that is not their number."""
-        return step, None
+    ) -> tuple[Step, dict[str, View]]:
+        """The step of the terms, and the operands from which `_per_term` finds their divisor."""
+        return step, {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,9 +103,6 @@ class ClassLoss(Loss, Rowwise):
 
     `target` has a class label for each row, or a probability for each logit.
     """
-
-    label_weight: Formula
-    """What each row adds to a mean's divisor, when the target is labels."""
 
     def _check_shapes(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         shape, given, has_labels = specs["logits"].shape, options["axis"], _has_labels(specs)
@@ -122,21 +132,29 @@ class ClassLoss(Loss, Rowwise):
         smoothing = options["label_smoothing"]
         return super().formula_options(specs, options) | {
             "has_labels": _has_labels(specs),
+            "ignore_index": Numbers((ignored_label(options["ignore_index"]),)),
             "label_smoothing": Numbers((1 - smoothing, smoothing)),
         }
 
     def _with_divisor(
         self, program: Program, step: Step, options: Arguments
-    ) -> tuple[Step, View | None]:
+    ) -> tuple[Step, dict[str, View]]:
         job, unrounded = step.job, _unrounded(step)
         if options["reduction"] != "mean" or not dict(job.constants)["has_labels"]:
-            return step, None
-        (weights,) = program.add(step.varied(self.label_weight, unrounded.job.results, {}))
+            return step, {}
         if ("weight", None) in job.constants:
-            return step, _over_terms(program, unrounded, options, SUM.combine, weights)
+            return step, {"target": step.operands[job.names.index("target")]}
+        (weights,) = program.add(step.varied(_label_weight, unrounded.job.results, {}))
         scale = _over_terms(program, unrounded, options, _weight_scale, weights)
         total = _over_terms(program, unrounded, options, _total_weight, weights, scale=scale)
-        return step.varied(job.formula, job.results, {"weight_scale": scale}), total
+        return step.varied(job.formula, job.results, {"weight_scale": scale}), {"divisor": total}
+
+
+def _label_weight(
+    xp: Math, target: Array, weight: Array, ignore_index: Numbers, **unused: Any
+) -> tuple[Array]:
+    is_label = (xp.position() == target) & ~is_ignored(xp, target, ignore_index)
+    return (xp.row_sum(xp.where(is_label, weight, 0.0)),)
 
 
 # A weighted mean does not depend on the scale of its weights. So they are brought near 1, where
@@ -149,21 +167,12 @@ def _weight_scale(xp: Math, terms: Array) -> tuple[Array]:
     return (xp.where(peak == math.inf, 0.0, normalising_power(xp, peak)),)
 
 
-def rescaled(xp: Math, weight: Array, scale: Array) -> Array:
-    """weight · scale. With a scale of 0, the infinite weights count equally and no others count."""
-    return xp.rarely(scale == 0.0, _sign_if_infinite, weight * scale, weight=weight)
-
-
-def _sign_if_infinite(xp: Math, weight: Array) -> Array:
-    return xp.where(xp.isinf(weight), xp.where(weight > 0.0, 1.0, -1.0), 0.0 * weight)
-
-
 def _total_weight(xp: Math, terms: Array, scale: Array) -> tuple[Array]:
     return (xp.row_sum(rescaled(xp, terms, scale)),)
 
 
 def _has_labels(specs: Specs) -> bool:
-    return "target" in specs and specs["target"].dtype == "integer"
+    return "target" in specs and specs["target"].dtype.startswith("int")
 
 
 def _reduced_axes(options: Arguments) -> tuple[int, ...]:
@@ -177,20 +186,20 @@ def _unrounded(step: Step) -> Step:
 
 
 def _mean_for_rule(
-    program: Program, step: Step, options: Arguments, divisor: View | None, wrt: Sequence[str]
+    program: Program, step: Step, options: Arguments, divisor: dict[str, View], wrt: Sequence[str]
 ) -> dict[str, View]:
     """Class weights are in a mean's divisor too, so their derivative needs the mean itself."""
-    if divisor is None or "weight" not in wrt:
+    if not divisor or "weight" not in wrt:
         return {}
     step = _unrounded(step)
     return {"mean": _reduce(program, step, options, program.add(step)[0], divisor)}
 
 
 def _reduce(
-    program: Program, step: Step, options: Arguments, terms: View, divisor: View | None
+    program: Program, step: Step, options: Arguments, terms: View, divisor: dict[str, View]
 ) -> View:
     formula = SUM.combine if options["reduction"] == "sum" else _mean
-    return _over_terms(program, step, options, formula, terms, divisor=divisor)
+    return _over_terms(program, step, options, formula, terms, **divisor)
 
 
 def _over_terms(
@@ -199,27 +208,35 @@ def _over_terms(
     options: Arguments,
     formula: Formula,
     terms: View,
-    **others: View | None,
+    **others: View,
 ) -> View:
     """Add a job whose row is all the terms of `step`, and whose result has their dtype."""
     (shape, dtype), row = step.job.results[0], _reduced_axes(options)
-    operands = {"terms": terms} | {name: view for name, view in others.items() if view}
+    operands = {"terms": terms} | others
     result = ArraySpec(collapsed(shape, row), dtype)
-    job = Job(formula, tuple(operands), shape, row, step.job.dtype, (result,))
+    numbers = step.job.numbers if "target" in others else ()
+    job = Job(formula, tuple(operands), shape, row, step.job.dtype, (result,), numbers)
     return program.add(Step(job, tuple(operands.values())))[0]
 
 
-def _per_term(xp: Math, terms: Array, divisor: Array | None = None) -> tuple[Array]:
-    """A total over the divisor, or 0 if there is nothing to take the mean of."""
+def _per_term(
+    xp: Math, terms: Array, divisor: Array = None, target: Array = None, **numbers: Any
+) -> tuple[Array]:
+    """A total over its divisor, or 0 if there is nothing to take the mean of.
+
+    Unless it is given, the divisor is the number of labels that are not ignored, or else of terms.
+    """
+    if target is not None:
+        divisor = xp.row_sum(xp.where(is_ignored(xp, target, numbers["ignore_index"]), 0.0, 1.0))
     divisor = xp.row_size() if divisor is None else divisor
     is_empty = divisor == 0.0
     return (xp.where(is_empty & ~xp.isnan(terms), 0.0, terms / xp.where(is_empty, 1.0, divisor)),)
 
 
-def _mean(xp: Math, terms: Array, divisor: Array | None = None) -> tuple[Array]:
+def _mean(xp: Math, terms: Array, **divisor: Any) -> tuple[Array]:
     # The sum may overflow where the mean does not, and dividing first may underflow. So the terms
     # are summed both as they are and scaled down.
     total, shrunk = xp.row_sum(terms), xp.row_sum(terms * 2.0**-40)
     fits = xp.isfinite(total)
-    (mean,) = _per_term(xp, xp.where(fits, total, shrunk), divisor)
+    (mean,) = _per_term(xp, xp.where(fits, total, shrunk), **divisor)
     return (mean * xp.where(fits, 1.0, 2.0**40),)

@@ -1,5 +1,6 @@
 """The record that defines an op, and the way from it to a program."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,6 +13,7 @@ from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.options import Check
 from arrayops._formula import Formula, Math, Numbers, Reducer, Rule
 from arrayops._program import ArraySpec, Job, Program, Step, View
+from arrayops._program.statistics import resuming, saving, statistics_of
 
 Specs: TypeAlias = Mapping[str, ArraySpec]
 """A call's arrays, by name. Its other arguments, numbers and None among them, are its options.
@@ -19,7 +21,10 @@ Specs: TypeAlias = Mapping[str, ArraySpec]
 The options include `dtype` only if the result's dtype is not the data's.
 """
 
-Direction: TypeAlias = Literal["value", "vjp", "jvp"]
+Direction: TypeAlias = Literal["value", "vjp", "jvp", "forward", "backward"]
+"""The last two are "value" with the row statistics as further outputs, and "vjp" from those."""
+
+_WORTH_SAVING = 64  # entries; the statistics of a shorter row would be a large part of its memory
 
 
 class Bounds(NamedTuple):
@@ -102,6 +107,12 @@ class Op:
 
     # Lowering. From here on, the arrays are aligned.
 
+    def saves_statistics(self, shapes: Mapping[str, Shape], options: Arguments) -> bool:
+        """Whether the rows are long enough for the direction "forward" to pay."""
+        axes = () if self.is_pairwise else self.row_axes(options)
+        size = math.prod([shapes[self.data[0]][axis] for axis in axes])
+        return type(size) is not int or size >= _WORTH_SAVING
+
     def lower(
         self,
         specs: Specs,
@@ -113,6 +124,8 @@ class Op:
 
         Its inputs are the arrays, followed by a vjp's cotangent or by a jvp's tangents.
         """
+        if direction in ("forward", "backward"):
+            return self._with_statistics(specs, options, wrt)
         extra = ["cotangent"] if direction == "vjp" else [f"d_{name}" for name in wrt]
         program = Program((*specs, *extra), {})
         step = self._value_step(program, specs, options)
@@ -175,6 +188,31 @@ class Op:
             self.subtracts_operands,
         )
         return Step(job, tuple(views.values()))
+
+    def _with_statistics(self, specs: Specs, options: Arguments, wrt: tuple[str, ...]) -> Program:
+        program = self.lower(specs, options, "vjp" if wrt else "value", wrt)
+        index, step = next(
+            (index, step)
+            for index, step in reversed([*enumerate(program.steps)])
+            if type(step.job.formula) is _OpFormula
+        )
+        # They are those that the data's gradient needs, whichever gradients are wanted later.
+        job, dtypes = step.job, {name: spec.dtype for name, spec in specs.items()}
+        count = job.names.index("cotangent") if wrt else len(job.names)
+        job = job._replace(formula=_formula_of(self, "value", ()), names=job.names[:count])
+        value, shape = Step(job, step.operands[:count]), job.per_row_shape
+        rule = _formula_of(self, "vjp", tuple([name for name in self.data if name in job.names]))
+        vjp = value.varied(rule, (), {"cotangent": View("", shape if self.reduces else job.shape)})
+        statistics = statistics_of(value, vjp, dtypes)
+        if wrt:
+            program.steps[index], names = resuming(step, statistics, dtypes)
+            program.inputs += tuple(names)
+        else:
+            program.steps[index], first = saving(step, statistics), len(job.results)
+            program.outputs += [
+                View((index, first + i), shape) for i in range(len(statistics.outputs))
+            ]
+        return program
 
     def _values(self, program: Program, step: Step, options: Arguments) -> list[View]:
         return program.add(step)

@@ -11,4 +11,4 @@ from arrayops._formula.primitives import (
 )
 from arrayops._formula.reducers import MAX, SUM, Reducer
 from arrayops._formula.rules import LargePartial, Partials, Products, Rule
-from arrayops._formula.scaled import Scaled, normalising_power, tail_factor, tail_shift
+from arrayops._formula.scaled import Scaled, normalising_power, rescaled, tail_factor, tail_shift

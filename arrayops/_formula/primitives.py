@@ -17,7 +17,7 @@ from arrayops._formula.scaled import Scaled, tail_factor, tail_shift
 Formula: TypeAlias = Callable[..., Any]
 
 Kind: TypeAlias = Literal["float", "int", "bool"]
-"""Every float is in the working dtype. An int is a position along the row."""
+"""Every float is in the working dtype. An int is a position along the row, or a label."""
 
 Signatures: TypeAlias = Mapping[tuple[Kind, ...], Kind]
 """The kind that a primitive gives, for each combination of kinds that it takes."""
@@ -52,15 +52,19 @@ FUNCTIONS: dict[str, Signatures] = {
     "nonpositive": _UNARY,
     # -|x|, which is nonpositive. Unlike abs, it has a derivative at 0.
     "minus_abs": _UNARY,
-    # gaussian(x, k) is e^(k - x²/2) with no error from rounding x². It needs 0 <= x < 64 and a
-    # whole k <= x²/2.
+    # gaussian(x, c) is c·e^(-x²/2), with no error from rounding x² or from an early underflow. It
+    # needs |c| < 1024, and x from 0 to `GAUSSIAN_REACH`.
     "gaussian": _BINARY,
+    # x / y, with the promise that y is from 1 to 2^20. A GPU then needs no checks of the range.
+    "divide_bounded": _BINARY,
     # exp_below(x, peak) is e^(x - peak) with no error from rounding the difference. It needs
     # x <= peak. It is exactly 1 where they are equal, even at +inf, but 0 where both are -inf.
     "exp_below": _BINARY,
     # The number of entries in a row, and each entry's index in a row of one axis.
     "row_size": {(): "float"},
     "position": {(): "int"},
+    # An int as a float, which is exact if it is under 2^24 in size.
+    "as_float": {("int",): "float"},
     # The sum along the row, to a few ULPs at any length. A value that does not vary along the row
     # is counted once, unless `spread` first gives it to every entry.
     "row_sum": _UNARY,
@@ -75,6 +79,9 @@ FUNCTIONS: dict[str, Signatures] = {
     "sum_before": _BINARY,
 }
 """Written as `xp.name(...)`."""
+
+GAUSSIAN_REACH = {"float32": 15.0, "float64": 39.0}
+"""From here on, `xp.gaussian` is 0 in each working dtype."""
 
 
 class Math(ABC):
@@ -111,11 +118,6 @@ class Math(ABC):
         """e^t for t <= 0, in a form that keeps its digits below the normal range."""
         significand = self.exp(self.nonpositive(t + tail_shift(self, t)))
         return Scaled(self, significand, tail_factor(self, t))
-
-    def scaled_gaussian(self, x: Array) -> Scaled:
-        """e^(-x²/2) for 0 <= x < 64, in the same form."""
-        t = -0.5 * x * x
-        return Scaled(self, self.gaussian(x, tail_shift(self, t)), tail_factor(self, t))
 
 
 class Numbers(tuple[float, ...]):

@@ -41,6 +41,10 @@ class Scaled:
     def __truediv__(self, other: Array) -> "Scaled":
         return Scaled(self.xp, self.significand / other, self.factor)
 
+    def over_bounded(self, other: Array) -> "Scaled":
+        """The quotient by a number from 1 to 2^20, as in `xp.divide_bounded`."""
+        return Scaled(self.xp, self.xp.divide_bounded(self.significand, other), self.factor)
+
     def log1p(self) -> "Scaled":
         return Scaled(self.xp, self.xp.log1p(self.significand), self.factor)
 
@@ -73,3 +77,12 @@ def normalising_power(xp: Any, size: Array) -> Array:
         factor = xp.where(size > 0.5 * up, down, xp.where(size > down, 1.0, up))
         size, power = size * factor, factor * power
     return power
+
+
+def rescaled(xp: Any, x: Array, scale: Array) -> Array:
+    """x · scale. A scale of 0 stands for 1 / inf: it makes an infinite x ±1, and any other 0."""
+    return xp.rarely(scale == 0.0, _sign_if_infinite, x * scale, x=x)
+
+
+def _sign_if_infinite(xp: Any, x: Array) -> Array:
+    return xp.where(xp.isinf(x), xp.where(x > 0.0, 1.0, -1.0), 0.0 * x)

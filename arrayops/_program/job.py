@@ -8,7 +8,7 @@ from arrayops._base.typing import Array, Shape
 from arrayops._formula import Formula, Graph, Operand, Reducer, trace
 from arrayops._formula.primitives import Kind
 
-_KINDS: dict[str, Kind] = {"bool": "bool", "integer": "int"}
+_KINDS: dict[str, Kind] = {"bool": "bool", "integer": "int", "int32": "int", "int64": "int"}
 
 
 class ArraySpec(NamedTuple):
@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
     formula: Formula
     names: tuple[str, ...]
-    """The array operands. Each holds floats, booleans, or positions along the row in int32."""
+    """The array operands. Each holds floats, booleans, or integers of 32 or 64 bits."""
     shape: Shape
     axes: tuple[int, ...]
     """The row's axes, counted from the end."""

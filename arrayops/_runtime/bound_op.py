@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
 from arrayops._backends.adapter import Adapter, reshape
 from arrayops._backends.execution import Evaluate
-from arrayops._base.typing import Arguments, Array
+from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Direction, Op
-from arrayops._program import ArraySpec, Program
-from arrayops._runtime.labels import with_positions
+from arrayops._program import ArraySpec, Program, View
+from arrayops._runtime.labels import with_plain_labels
 
 
 @dataclass(slots=True, eq=False)
@@ -22,23 +22,37 @@ class BoundOp(ABC):
     names: tuple[str, ...]
     options: Arguments
     has_labels: bool
+    aligned: Mapping[str, Shape] | None = field(default=None, kw_only=True)
+    """If given, the arrays come in the caller's shapes, and these are the aligned ones."""
 
     @abstractmethod
     def run(
         self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
     ) -> Sequence[Array]:
-        """The outputs of the op's program. `arrays` are aligned, and end with any directions."""
+        """The outputs of the op's program. `arrays` are its inputs."""
+
+    @property
+    def value_count(self) -> int:
+        return 2 if self.options.get("return_sign") else 1
 
     def value(self, arrays: Sequence[Array]) -> Any:
         outputs = self.run(arrays, "value", ())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+        return self.value(arrays), ()
+
     def vjp(
-        self, arrays: Sequence[Array], grad: Array, wanted: Sequence[bool]
+        self,
+        arrays: Sequence[Array],
+        grad: Array,
+        wanted: Sequence[bool],
+        statistics: Sequence[Array] = (),
     ) -> list[Array | None]:
-        if not any(wanted):
+        if not (wrt := (*compress(self.names, wanted),)):
             return [None] * len(wanted)
-        gradients = iter(self.run([*arrays, grad], "vjp", (*compress(self.names, wanted),)))
+        direction: Direction = "backward" if statistics else "vjp"
+        gradients = iter(self.run([*arrays, grad, *statistics], direction, wrt))
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
     def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
@@ -49,11 +63,26 @@ class BoundOp(ABC):
         self, adapter: Adapter, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
     ) -> Program:
         specs = specs_of(adapter, dict(zip(self.names, arrays, strict=False)))
-        return self.op.lower(specs, self.options, direction, wrt)
+        if self.aligned is None:
+            return self.op.lower(specs, self.options, direction, wrt)
+        aligned = {name: ArraySpec(self.aligned[name], spec.dtype) for name, spec in specs.items()}
+        program = self.op.lower(aligned, self.options, direction, wrt)
+        if direction in ("vjp", "backward"):
+            gradients = zip(program.outputs, wrt, strict=True)
+            program.outputs = [View(view.source, specs[name].shape) for view, name in gradients]
+        return program
+
+    def without_statistics(
+        self, arrays: Sequence[Array], direction: Direction
+    ) -> tuple[Sequence[Array], Direction]:
+        """Only kernels use statistics. A formula that may be differentiated must compute them."""
+        if direction == "backward":
+            return arrays[: len(self.names) + 1], "vjp"
+        return arrays, "value" if direction == "forward" else direction
 
     def inputs(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array]:
         """The arrays as a program takes them."""
-        return with_positions(adapter, arrays, self.options) if self.has_labels else arrays
+        return with_plain_labels(adapter, arrays, self.options) if self.has_labels else arrays
 
     def interpret(
         self, evaluate: Evaluate, program: Program, adapter: Adapter, arrays: Sequence[Array]

@@ -8,7 +8,7 @@ from typing import Any
 from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.registry import candidates
 from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
-from arrayops._base.errors import Decline, prefix_errors
+from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, op_named, shapes_of
 from arrayops._definition.options import finite
@@ -20,6 +20,7 @@ from arrayops._runtime.choice import DispatchedOp, current_log
 from arrayops._runtime.custom_calls import BoundCall
 from arrayops._runtime.labels import check_labels
 from arrayops._runtime.plans import PlanRunner
+from arrayops._runtime.precision import can_read
 
 
 class SymbolicFloat(float):
@@ -46,8 +47,8 @@ class CheckedCall:
     is_cached: bool
     is_direct: bool
     """Whether the op takes the caller's arrays, and gives the caller's result, as they are."""
-    plan: PlanRunner | None = None
-    """For a direct call, the value's plan, once the backends before it are known to decline."""
+    checks_labels_later: bool = False
+    """A kernel gives NaN for a label out of range. So once one runs, only a NaN needs a check."""
     is_weak: bool = False
     _output_shape: Shape | None = None
 
@@ -55,24 +56,41 @@ class CheckedCall:
     def output_shape(self) -> Shape:
         """The shape of the bound op's value."""
         if self._output_shape is None:
-            specs = {n: ArraySpec(shape, self.specs[n].dtype) for n, shape in self.aligned.items()}
+            aligned = self.bound.aligned or self.aligned
+            specs = {n: ArraySpec(shape, self.specs[n].dtype) for n, shape in aligned.items()}
             self._output_shape = self.bound.op.lower(specs, self.bound.options).outputs[0].shape
         return self._output_shape
+
+    @property
+    def plan(self) -> PlanRunner | None:
+        """For a direct call, the plan that gives its whole result."""
+        plans = self.bound.plans
+        return plans.get("value") if plans and self.is_direct else None
 
     def value(self, bound: DispatchedOp, arrays: Sequence[Array]) -> Any:
         """The op's result as the caller gets it."""
         if not self.is_cached or self.adapter.is_recording(arrays):
-            return self.deliver(self.adapter.differentiate(bound, arrays))
-        if self.plan and bound.log is None:
-            outputs = self.plan(self.adapter, arrays)
-            if not isinstance(outputs, Decline):
-                return self.adapter.deliver(outputs[0])
-        # The entry's own key has fixed the layouts, so the plan needs no key but an empty one.
-        outputs = bound.run_first(self.adapter, arrays, (), ())
-        *earlier, last = bound.runners[()].values()
-        if self.is_direct and len(outputs) == 1 and type(last) is PlanRunner:
-            self.plan = last if all([type(each) is Decline for each in earlier]) else None
-        return self.deliver(outputs[0] if len(outputs) == 1 else tuple(outputs))
+            return self._checked(self.adapter.differentiate(bound, arrays), arrays)
+        outputs = bound.values(arrays, "value")
+        return self._checked(outputs[0] if len(outputs) == 1 else tuple(outputs), arrays)
+
+    def forward(self, bound: DispatchedOp, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+        """The same, and the statistics for a backward pass."""
+        if not self.is_cached or self.adapter.is_recording(arrays):
+            return self.value(bound, arrays), ()
+        value, statistics = bound.forward(arrays)
+        return self._checked(value, arrays), statistics
+
+    def _checked(self, result: Any, arrays: Sequence[Array]) -> Any:
+        adapter, bound = self.adapter, self.bound
+        if self.checks_labels_later:
+            is_nan = result != result
+            if is_nan.any() if is_nan.ndim else is_nan:
+                with prefix_errors(bound.op.name):
+                    check_labels(adapter, arrays, bound.options)
+        elif bound.has_labels and bound.plans:
+            self.checks_labels_later = can_read(adapter, arrays[1])
+        return adapter.deliver(result) if self.is_direct else self.deliver(result)
 
     def deliver(self, result: Any) -> Any:
         if type(result) is tuple:
@@ -88,11 +106,11 @@ def run(op: Op, given: Arguments) -> Any:
     out = given.pop("out", None)
     key = cache.signature(op, with_ambient_dtype(op, given))
     call = key and (cache.lookup(key) or _resized(key, given))
-    if call and call.plan and out is None and current_log() is None:
+    if call and call.is_direct and call.bound.plans and out is None and current_log() is None:
         return call.value(call.bound, [*map(given.__getitem__, call.bound.names)])
     call, bound, arrays = prepare(op.name, op, given, out, key)
     result = call.value(bound, arrays)
-    if key and call.plan and cache.lookup(key) is call:
+    if key and call.plan and not bound.has_labels and cache.lookup(key) is call:
         cache.store(cache.pattern(key), call)
     if out is None:
         return result
@@ -113,9 +131,10 @@ def prepare(
     arrays = [*map(given.__getitem__, bound.names)]
     for position, dtype, shape in call.changes:
         arrays[position] = reshape(adapter, cast(adapter, arrays[position], dtype), shape)
-    if bound.has_labels or out is not None:
+    checks_labels = bound.has_labels and not call.checks_labels_later
+    if checks_labels or out is not None:
         with prefix_errors(caller):
-            if bound.has_labels:
+            if checks_labels:
                 check_labels(adapter, arrays, bound.options)
             if out is not None:
                 check_out(out, adapter, arrays, call.output_shape, call.dtype)
@@ -125,17 +144,17 @@ def prepare(
 def _resized(key: cache.Signature, given: Arguments) -> CheckedCall | None:
     """Make the entry for a call from that of one which differed only in its sizes."""
     model = cache.lookup(cache.pattern(key))
-    if model is None or model.plan is None:
+    if model is None or (old_plan := model.plan) is None or model.bound.aligned:
         return None
     adapter, old = model.adapter, model.bound
     arrays = [*map(given.__getitem__, old.names)]
-    if adapter.is_recording(arrays) or not (plan := model.plan.resized(adapter, arrays)):
+    if adapter.is_recording(arrays) or not (plan := old_plan.resized(adapter, arrays)):
         return None
     specs = specs_of(adapter, dict(zip(old.names, arrays, strict=True)))
     bound = DispatchedOp(old.op, old.names, old.options, False, old.backends, {})
-    call = CheckedCall(
-        adapter, bound, specs, shapes_of(specs), model.dtype, None, (), True, True, plan
-    )
+    shapes, bound.plans = shapes_of(specs), {"value": plan}
+    bound.saves_statistics = old.op.saves_statistics(shapes, old.options)
+    call = CheckedCall(adapter, bound, specs, shapes, model.dtype, None, (), True, True)
     cache.store(key, call)
     return call
 
@@ -164,12 +183,18 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})
     bound.symbols = {name: x.symbol for name, x in given.items() if type(x) is SymbolicFloat}
     aligned, shape = op.align(specs, options), op.delivered_shape(specs, options)
+    bound.saves_statistics = op.saves_statistics(aligned, options)
+    if key is not None:
+        bound.plans = {}
+        # No vmap can reach arrays that have keys, so a plan may as well take them unaligned.
+        if aligned != (given_shapes := shapes_of(specs)):
+            bound.aligned, aligned = aligned, given_shapes
     changes = [
         (position, spec.dtype, aligned[name])
         for position, (name, spec) in enumerate(specs.items())
         if name in changed or aligned[name] != spec.shape
     ]
-    is_direct = is_as_given and not changes and shape is None
+    is_direct = is_as_given and not changes and shape is None and bound.value_count == 1
     call = CheckedCall(adapter, bound, specs, aligned, dtype, shape, changes, bool(key), is_direct)
     call.is_weak = is_weak
     if key is not None:

@@ -20,7 +20,8 @@ from arrayops._runtime.blocks import OnBlocks, evaluate_portably, map_implementa
 from arrayops._runtime.bound_op import BoundOp
 from arrayops._runtime.custom_calls import BoundCall, is_worth_a_kernel
 from arrayops._runtime.implementations import as_implementation_takes, call_implementation
-from arrayops._runtime.plans import compiled
+from arrayops._runtime.labels import are_plain
+from arrayops._runtime.plans import PlanRunner, compiled
 
 Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
 """Computes the outputs from arrays of certain layouts. It holds no array."""
@@ -57,32 +58,50 @@ class DispatchedOp(BoundOp):
     backends: Sequence[Backend]
     """As they were at the forward call, so that the backward pass makes the same choice."""
     runners: dict[Hashable, dict[Backend, Runner | Decline]]
-    """For each `wrt` and set of layouts, the answers of the backends that were asked so far."""
+    """For each direction and set of layouts, the answers of the backends that were asked so far."""
     log: list[BackendDecision] | None = None
     symbols: Mapping[str, Any] | None = None
     """A compiler's symbol for each float option that may change between runs of its graph."""
+    saves_statistics: bool = False
+    plans: dict[Direction, PlanRunner] | None = None
+    """Given if the arrays' layouts are fixed. It gains a plan that no earlier backend can take."""
+
+    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+        outputs = self.values(arrays, "forward" if self.saves_statistics else "value")
+        count = self.value_count
+        return outputs[0] if count == 1 else tuple(outputs[:count]), outputs[count:]
+
+    def values(self, arrays: Sequence[Array], direction: Direction) -> Sequence[Array]:
+        if self.plans and self.log is None and (plan := self.plans.get(direction)):
+            outputs = plan(adapter_for(arrays[0]), arrays)
+            if not isinstance(outputs, Decline):
+                return outputs
+        return self.run(arrays, direction, ())
 
     def run(
         self, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
     ) -> Sequence[Array]:
         # An adapter of a wrapper type may have handed over the arrays of another library.
         adapter = adapter_for(arrays[0])
-        key = (wrt, *map(adapter.memory_part.key, arrays))
+        # Statistics are a plan's own outputs, so their layouts follow from those of the others.
+        key = (direction, wrt, *map(adapter.memory_part.key, arrays[: len(self.names) + 1]))
         is_traced = None in key and adapter.is_traced(arrays)
         if is_traced and adapter.compiler_part.takes_custom_calls(arrays):
             backend, call = self.custom_call(adapter, arrays, direction, wrt)
-            if (outputs := adapter.compiler_part.custom_call(call, arrays)) is not None:
+            inputs = arrays if call.has_kernel else self.without_statistics(arrays, direction)[0]
+            if (outputs := adapter.compiler_part.custom_call(call, inputs)) is not None:
                 self._note(direction, backend)
                 return outputs
         # A graph, or a further derivative, can only be made of what the library itself computes.
         if direction == "jvp" or is_traced or adapter.is_recording(arrays):
+            arrays, direction = self.without_statistics(arrays, direction)
             self._note(direction, PORTABLE)
             if not adapter.execution_part.is_lazy:
                 return BoundCall(self, direction, wrt, None, self.symbols or {}).formula(arrays)
             program = self.lower(adapter, arrays, direction, wrt)
             return self.interpret(evaluate_portably, program, adapter, arrays)
         is_kept = None not in key and (key in self.runners or len(self.runners) < _MOST_LAYOUTS)
-        return self.run_first(adapter, arrays, wrt, key if is_kept else None)
+        return self._run_first(adapter, arrays, direction, wrt, key if is_kept else None)
 
     def custom_call(
         self, adapter: Adapter, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
@@ -96,11 +115,15 @@ class DispatchedOp(BoundOp):
                 if isinstance(answer := backend.offer(request), Engine):
                     name, engine = backend.name, answer
                     break
+        if not engine or (direction == "forward" and len(program.outputs) == self.value_count):
+            direction = self.without_statistics(arrays, direction)[1]
         return name, BoundCall(self, direction, wrt, engine, self.symbols or {})
 
     def _note(self, direction: Direction, backend: str) -> None:
         if self.log is not None and direction != "jvp":
-            self.log.append(BackendDecision(direction, backend, None))
+            self.log.append(
+                BackendDecision(self.without_statistics((), direction)[1], backend, None)
+            )
 
     def _request(self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...]) -> Request:
         direction: Any = "vjp" if wrt else "value"
@@ -108,23 +131,31 @@ class DispatchedOp(BoundOp):
         dtypes = tuple(as_implementation_takes(self, given))
         return _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
 
-    def run_first(
-        self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...], key: Hashable
+    def _run_first(
+        self,
+        adapter: Adapter,
+        arrays: Sequence[Array],
+        direction: Direction,
+        wrt: tuple[str, ...],
+        key: Hashable,
     ) -> Sequence[Array]:
         """Run the first backend that does not decline. Its runner is kept under `key`, if any."""
         runners, log = {} if key is None else self.runners.setdefault(key, {}), self.log
-        refusals = ""
+        refusals, is_settled = "", self.plans is not None and not wrt
         for backend in self.backends:
             if (runner := runners.get(backend)) is None:
                 runner = runners[backend] = self._ask(
-                    backend, adapter, arrays, wrt, key is not None
+                    backend, adapter, arrays, direction, wrt, key is not None
                 )
             if log is not None:  # before the run, which may raise
                 log.append(BackendDecision("vjp" if wrt else "value", backend.name, None))
                 entry = len(log) - 1
             outcome = runner if isinstance(runner, Decline) else runner(adapter, arrays)
             if not isinstance(outcome, Decline):
+                if is_settled and self.plans is not None and type(runner) is PlanRunner:
+                    self.plans[direction] = runner
                 return outcome
+            is_settled &= outcome is runner  # a function may take the next call
             refusals += f"; {backend.name}: {outcome.reason}"
             if log is not None:
                 log[entry] = log[entry]._replace(refusal=str(outcome.reason))
@@ -135,6 +166,7 @@ class DispatchedOp(BoundOp):
         backend: Backend,
         adapter: Adapter,
         arrays: Sequence[Array],
+        direction: Direction,
         wrt: tuple[str, ...],
         is_kept: bool,
     ) -> Runner | Decline:
@@ -147,25 +179,31 @@ class DispatchedOp(BoundOp):
         if isinstance(answer, Decline):
             return answer
 
-        program = self.lower(adapter, arrays, request.direction, wrt)
+        is_planned = isinstance(answer, Engine) and not is_lazy
+        program = self.lower(adapter, arrays, direction if is_planned else request.direction, wrt)
         # A runner that held this very object would make a cycle, and so be freed late.
-        bound = portable.PortableOp(self.op, self.names, self.options, self.has_labels)
+        bound = portable.PortableOp(
+            self.op, self.names, self.options, self.has_labels, aligned=self.aligned
+        )
         if isinstance(answer, Engine) and not is_lazy:
             run = compiled(answer, program, adapter, self.inputs(adapter, arrays), is_kept)
             if isinstance(run, Decline):
                 # An engine declines only these sizes. As a runner, its answer keeps a later
                 # backend's plan from being resized for other sizes.
                 return lambda adapter, arrays: run
-            if not self.has_labels:
+            if not self.has_labels or are_plain(adapter, arrays[1], self.options["ignore_index"]):
                 return run
             return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
+        function: Runner
         if isinstance(answer, Engine) or answer is portable.evaluate:
             evaluate: Any = OnBlocks(backend.name, request) if is_lazy else portable.evaluate
-            return partial(bound.interpret, evaluate, program)
-        if is_for_blocks:
-            return partial(map_implementation, backend.name, answer, bound, wrt, program)
-        shapes = [view.shape for view in program.outputs]
-        return partial(call_implementation, backend.name, answer, bound, wrt, shapes)
+            function = partial(bound.interpret, evaluate, program)
+        elif is_for_blocks:
+            function = partial(map_implementation, backend.name, answer, bound, wrt, program)
+        else:
+            shapes = [view.shape for view in program.outputs]
+            function = partial(call_implementation, backend.name, answer, bound, wrt, shapes)
+        return lambda adapter, arrays: function(adapter, arrays[: len(program.inputs)])
 
 
 _request = lru_cache(maxsize=1024)(Request)  # making a frozen dataclass is slow

@@ -65,14 +65,21 @@ class BoundCall:
         return any(job.is_pairwise and execution.would_store_pairs(job, v) for job, v in steps)
 
     def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        return self.bound.run(arrays, self.direction, self.wrt)
+        outputs = self.bound.run(arrays, self.direction, self.wrt)
+        if self.direction == "forward" and len(outputs) == self.bound.value_count:
+            # The graph was promised statistics, and the backend that ran gives none.
+            return [*outputs, *self.formula(arrays)[len(outputs) :]]
+        return outputs
 
     def formula(self, arrays: Sequence[Array]) -> Sequence[Array]:
         for symbol in self.symbols.values():
             # The formula fixes the option's value. Reading it makes a new value compile again.
             float(symbol)
-        adapter = adapter_for(arrays[0])
-        return self.bound.interpret(portable.evaluate, self._program(arrays), adapter, arrays)
+        adapter, bound, direction = adapter_for(arrays[0]), self.bound, self.direction
+        if direction == "backward":
+            arrays, direction = bound.without_statistics(arrays, direction)
+        program = bound.lower(adapter, arrays, direction, self.wrt)
+        return bound.interpret(portable.evaluate, program, adapter, arrays)
 
     def kernel(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
         assert self.engine

@@ -51,11 +51,13 @@ def vjp(
     # The op gives gradients in the order of its arrays, which may differ from that of `wrt`.
     in_order = tuple([name for name in bound.names if name in names])
     targets = [(in_order.index(name), _as_given(call, name, given[name], arrays)) for name in names]
+    value, statistics = call.forward(bound, arrays)
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         with prefix_errors(caller):
             grad = convert_direction("grad", grad, adapter, arrays[0], grad_shape, call.dtype)
-        gradients = bound.run([*arrays, reshape(adapter, grad, output_shape)], "vjp", in_order)
+        inputs = [*arrays, reshape(adapter, grad, output_shape), *statistics]
+        gradients = bound.run(inputs, "backward" if statistics else "vjp", in_order)
         results = []
         for index, spec in targets:
             x = gradients[index]
@@ -63,7 +65,7 @@ def vjp(
             results.append(adapter.deliver(x))
         return tuple(results)
 
-    return call.value(bound, arrays), pullback
+    return value, pullback
 
 
 def jvp(

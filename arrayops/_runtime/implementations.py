@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from arrayops._backends.adapter import Adapter, cast
+from arrayops._backends.adapter import Adapter, cast, reshape
 from arrayops._backends.hooks import Implementation
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
@@ -22,7 +22,11 @@ def call_implementation(
     arrays: Sequence[Array],
 ) -> Sequence[Array] | Decline:
     """Get the values, or the gradients if there is a `wrt`. They must have these shapes."""
-    dtypes = [*map(adapter.dtype_name, arrays)]
+    dtypes, delivered = [*map(adapter.dtype_name, arrays)], shapes
+    if bound.aligned is not None:
+        aligned = map(partial(reshape, adapter), arrays, bound.aligned.values())
+        arrays = [*aligned, *arrays[len(bound.names) :]]
+        shapes = [bound.aligned[name] for name in wrt] or shapes
     wanted = [dtypes[bound.names.index(name)] for name in wrt]
     wanted = wanted or [bound.options.get("dtype", dtypes[0])] * len(shapes)
     arrays = [*map(partial(cast, adapter), arrays, as_implementation_takes(bound, dtypes))]
@@ -43,7 +47,9 @@ def call_implementation(
             raise TypeError(f"{source} returned a {kind}; it must return a {adapter.name} array")
         if tuple(array.shape) != shape:
             raise ValueError(f"{source} returned shape {tuple(array.shape)}; it must be {shape}")
-    return [*map(partial(cast, adapter), outputs, wanted)]
+    return [
+        *map(partial(cast, adapter), map(partial(reshape, adapter), outputs, delivered), wanted)
+    ]
 
 
 def as_implementation_takes(bound: BoundOp, dtypes: Sequence[str]) -> Sequence[str]:

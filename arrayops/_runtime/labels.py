@@ -1,11 +1,14 @@
-"""Class labels: checks their range, and turns them into the positions that a formula takes."""
+"""Class labels: checks their range, and converts those that a formula cannot take as they are."""
 
 from collections.abc import Sequence
 
 from arrayops._backends.adapter import Adapter
 from arrayops._base.typing import Arguments, Array
-from arrayops._definition.losses import IGNORED, OUT_OF_RANGE
+from arrayops._definition.losses import ignored_label
 from arrayops._runtime.precision import can_read
+
+MOST_CLASSES = 2**31 - 2
+_NO_CLASS = -(2**30)
 
 # Each function takes a loss's arrays, which start with its logits and its integer target.
 
@@ -13,49 +16,43 @@ from arrayops._runtime.precision import can_read
 def check_labels(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> None:
     """Refuse a label that is out of range, if the labels can be read."""
     labels, class_count = arrays[1], arrays[0].shape[options["axis"][0]]
-    if isinstance(class_count, int) and class_count > OUT_OF_RANGE:
-        raise ValueError(f"logits has {class_count} classes; labels serve {OUT_OF_RANGE} at most")
-    if not can_read(adapter, labels) or _are_all_classes(adapter, labels, class_count):
+    if isinstance(class_count, int) and class_count > MOST_CLASSES:
+        raise ValueError(f"logits has {class_count} classes; labels serve {MOST_CLASSES} at most")
+    if not can_read(adapter, labels):
         return
+    xp, ignore_index = adapter.namespace, options["ignore_index"]
     with adapter.isolated(labels):
-        positions = _positions(adapter, labels, class_count, options["ignore_index"])
-        if adapter.namespace.any(is_outside := positions == OUT_OF_RANGE):
+        plain = with_plain_labels(adapter, arrays, options)[1]
+        is_outside = (plain < 0) | (plain >= class_count)
+        if ignore_index is not None:
+            is_outside &= plain != int(ignored_label(ignore_index))
+        if xp.any(is_outside):
             raise ValueError(
                 f"target has the label {int(labels[is_outside][0])}, out of range for "
                 f"{class_count} classes; pass 0 to {class_count - 1}, or name it as ignore_index"
             )
 
 
-def with_positions(adapter: Adapter, arrays: Sequence[Array], options: Arguments) -> list[Array]:
-    """The arrays, with the labels in int32 and those that name no class marked."""
+def are_plain(adapter: Adapter, labels: Array, ignore_index: int | None) -> bool:
+    """Whether a formula takes these labels as they are."""
+    is_wide = labels.dtype in (adapter.dtype("int32"), adapter.dtype("int64"))
+    return is_wide and ignore_index in (None, ignored_label(ignore_index))
+
+
+def with_plain_labels(
+    adapter: Adapter, arrays: Sequence[Array], options: Arguments
+) -> Sequence[Array]:
     logits, labels, *others = arrays
-    class_count, ignore_index = logits.shape[options["axis"][0]], options["ignore_index"]
-    if not can_read(adapter, labels) or adapter.memory_part.layout(labels) is None:
-        return [logits, _positions(adapter, labels, class_count, ignore_index), *others]
-    # Both ways below must give one layout, since a plan is made for it. On one axis, they do.
-    xp, flat = adapter.namespace, adapter.namespace.reshape(labels, (-1,))
-    may_be_ignored = ignore_index is not None and 0 <= ignore_index < class_count
-    if not may_be_ignored and _are_all_classes(adapter, flat, class_count):
-        positions = xp.astype(flat, adapter.dtype("int32"))
-    else:
-        positions = _positions(adapter, flat, class_count, ignore_index)
-    return [logits, xp.reshape(positions, tuple(labels.shape)), *others]
-
-
-def _positions(adapter: Adapter, labels: Array, count: int, ignore_index: int | None) -> Array:
-    xp = adapter.namespace
+    xp, ignore_index = adapter.namespace, options["ignore_index"]
+    if are_plain(adapter, labels, ignore_index):
+        return arrays
     with adapter.isolated(labels):
-        wide = xp.astype(labels, adapter.dtype("int64"))
-        positions = xp.where((wide >= 0) & (wide < count), wide, xp.full_like(wide, OUT_OF_RANGE))
-        limits = xp.iinfo(labels.dtype)
+        wide = xp.astype(labels, adapter.dtype("int64"))  # the largest unsigned ones turn negative
+        plain, limits = (
+            xp.where(wide < 0, xp.full_like(wide, _NO_CLASS), wide),
+            xp.iinfo(labels.dtype),
+        )
         if ignore_index is not None and limits.min <= ignore_index <= min(limits.max, 2**63 - 1):
-            positions = xp.where(wide == ignore_index, xp.full_like(wide, IGNORED), positions)
-        return xp.astype(positions, adapter.dtype("int32"))
-
-
-def _are_all_classes(adapter: Adapter, labels: Array, count: int) -> bool:
-    """A quick test. It takes only int64, since torch has no `min` of most unsigned dtypes."""
-    xp = adapter.namespace
-    if labels.dtype != adapter.dtype("int64"):
-        return False
-    return 0 in labels.shape or (int(xp.min(labels)) >= 0 and int(xp.max(labels)) < count)
+            ignored = xp.full_like(wide, int(ignored_label(ignore_index)))
+            plain = xp.where(wide == ignore_index, ignored, plain)
+    return [logits, plain, *others]

@@ -67,6 +67,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "divide_bounded": operator.truediv,
     "negative": operator.neg,
     "less": operator.lt,
     "equal": operator.eq,
@@ -197,11 +198,12 @@ class _LibraryMath(Math):
         e[x == peak] = 1.0
         return e
 
-    def _gaussian(self, x: Array, shift: Array) -> Array:
+    def _gaussian(self, x: Array, factor: Array) -> Array:
         xp = self._xp
         short = xp.round(64.0 * x) * (1 / 64)  # it has so few digits that its square is exact
-        most = xp.exp(shift - 0.5 * (short * short))
-        return most + most * xp.expm1(-0.5 * ((x - short) * (x + short)))
+        most = self.scaled_exp(-0.5 * (short * short))
+        rest = most.significand * xp.expm1(-0.5 * ((x - short) * (x + short)))
+        return (most.significand + rest) * factor * most.factor
 
     def _row_size(self) -> Array:
         size = math.prod([self._job.shape[axis] for axis in self._job.axes])
@@ -212,6 +214,9 @@ class _LibraryMath(Math):
         size = self._job.shape[axis]
         positions = self._xp.arange(size, dtype=self._adapter.dtype("int32"), device=self._device)
         return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
+
+    def _as_float(self, x: Array) -> Array:
+        return self._xp.astype(x, self._dtype)
 
     def _row_sum(self, x: Array) -> Array:
         return self._sum_over(x, self._job.axes) if x.ndim else x

@@ -13,6 +13,7 @@ from arrayops.plugin import (
     SUM,
     ArraySpec,
     Engine,
+    Graph,
     Job,
     Layout,
     Plan,
@@ -52,6 +53,9 @@ class FusedEngine(Engine):
 
     @abstractmethod
     def prepare(self, nest: LoopNest) -> Launch | Decline: ...
+
+    def rewrite(self, job: Job, graph: Graph, dtypes: tuple[str, ...], result_dtype: str) -> Graph:
+        return graph
 
     def for_xla(self, plan: "FusedPlan") -> XlaCall | None:
         return None
@@ -162,7 +166,8 @@ class _Planner:
 
         results: list[Any] = [None] * len(job.results)
         layouts = [operand.layout for operand in operands]
-        for nest, indices in nests(job, rows[0] if rows else None, layouts, self._engine.folding):
+        row, engine = rows[0] if rows else None, self._engine
+        for nest, indices in nests(job, row, layouts, engine.folding, engine.rewrite):
             written, inputs = nest.layouts[len(operands) :], []
             if job.is_pairwise:
                 largest = max(math.prod(each.shape) for each in layouts)

@@ -17,6 +17,8 @@ class KernelValue(Value):
 
     known_to_be: Literal["nonpositive", "in [0, 1]"] | None = None
     """A known range lets a function skip its checks."""
+    only_if: "KernelValue | None" = None
+    """For a condition, one on the whole row that it implies, and that seldom holds."""
 
     def __lshift__(self, places: int) -> Array:
         return self.tracer.call("shift_left", self, places)
@@ -67,6 +69,7 @@ _FORMATS = {"float32": _Format(23, 127, 2.0**-15), "float64": _Format(52, 1023, 
 # 2^k cannot be built below the normal range. 2^(k + 64) can, and its product with 2^-64·e^r
 # rounds to a subnormal as it should.
 _HEADROOM = 64
+_GAUSSIAN_HEADROOM = 96  # this covers its whole range, so it needs no lower limit
 # Beyond ±50, e^x - 1 rounds to e^x or to -1.
 _EXPM1_REACH = 50.0
 
@@ -96,10 +99,15 @@ def exp_below(x: Array, peak: Array) -> Array:
     return _fraction(r, power)
 
 
+def _scaled_series(r: Array, headroom: int) -> Array:
+    """e^r · 2^-headroom."""
+    series = (*EXP[r.tracer.working_dtype], 1.0, 1.0)
+    return _polynomial(r, [term * 2.0**-headroom for term in series])
+
+
 def _fraction(r: Array, power: Array) -> Array:
     """e^r · power · 2^-64, which is known to be at most 1."""
-    series = (*EXP[r.tracer.working_dtype], 1.0, 1.0)
-    result = _polynomial(r, [term * 2.0**-_HEADROOM for term in series]) * power
+    result = _scaled_series(r, _HEADROOM) * power
     result.known_to_be = "in [0, 1]"
     return result
 
@@ -112,12 +120,13 @@ def expm1(x: Array) -> Array:
     return result if is_nonpositive else where(x > _EXPM1_REACH, exp(x), result)
 
 
-def gaussian(x: Array, shift: Array) -> Array:
-    half = -0.5 * x
+def gaussian(x: Array, factor: Array) -> Array:
+    form, half = _FORMATS[x.tracer.working_dtype], -0.5 * x
     rounded = half * x
-    most = exp(nonpositive(rounded + shift))
-    # The fma gives the error of rounding x²/2 exactly, and e^error is 1 + error.
-    return fma(most, x.tracer.call("exact_fma", half, x, -rounded), most)
+    error = x.tracer.call("exact_fma", half, x, -rounded)
+    k, power = _power_of_two(rounded, _GAUSSIAN_HEADROOM)
+    r = fma(k, -form.ln2_high, rounded) + fma(k, -form.ln2_low, error)
+    return _scaled_series(r, _GAUSSIAN_HEADROOM) * (factor * power)
 
 
 def log(x: Array) -> Array:
@@ -148,8 +157,19 @@ def log1p(x: Array) -> Array:
 
 def tanh(x: Array) -> Array:
     e = expm1(nonpositive(-2.0 * abs(x)))
-    size = e / (-2.0 - e)
+    size = x.tracer.divide_bounded(-e, 2.0 + e)
     return where(x < 0.0, -size, where(x == 0.0, x, size))
+
+
+def isinf(x: Array) -> Array:
+    result, nodes = abs(x) == math.inf, x.tracer.nodes
+    if not x.node.in_row:
+        result.only_if = result
+    elif x.node.op == "where":  # a mask that puts a finite constant in place of a row's value
+        _, fill, kept = (nodes[arg] for arg in x.node.args)
+        if fill.op == "constant" and math.isfinite(float.fromhex(fill.detail)):
+            result.only_if = isinf(x.tracer.record(kept)).only_if
+    return result
 
 
 def nearest_integer(x: Array) -> Array:
@@ -176,7 +196,7 @@ def _power_of_two(x: Array, extra: Array) -> tuple[Array, Array]:
 
 def _log1p_near_zero(x: Array) -> Array:
     """log(1 + x) for x in [-1/2, 1]. It is 2 atanh(s), and 2s = x - s·x keeps x itself exact."""
-    s = x / (2.0 + x)
+    s = x.tracer.divide_bounded(x, 2.0 + x)
     square = s * s
     return fma(s, fma(square, _polynomial(square, LOG[x.tracer.working_dtype]), -x), x)
 
@@ -206,6 +226,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": nearest_integer,
     "minus_abs": lambda x: nonpositive(-abs(x)),
     "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
+    "isinf": isinf,
     "isfinite": lambda x: abs(x) < math.inf,
 }

@@ -14,6 +14,7 @@ from arrayops_fused._functions import FUNCTIONS, KernelValue
 
 _ON_INTS: Any = {("int", "int"): "int"}
 _PRODUCT_AND_SUM: Any = {("float", "float", "float"): "float"}
+_ZERO = Node("constant", "float", detail=(0.0).hex())
 
 
 class _Lowering(Tracer):
@@ -42,14 +43,24 @@ class _Lowering(Tracer):
             return self._sum(args[0])
         if op == "spread" and self.has_row and not args[0].node.in_row:
             return self.record((args[0] + -0.0).node._replace(in_row=True))
-        return super().emit(op, kind, args, detail)
+        if op == "where" and args[0].only_if is not None and args[0].node.in_row:
+            # A guard against a row's infinite value costs nothing in the other rows.
+            return self.where_rarely(args[0].only_if, super().emit(op, kind, args), args[2])
+        result = super().emit(op, kind, args, detail)
+        if op == "and":
+            result.only_if = args[1].only_if if args[0].only_if is None else args[0].only_if
+        return result
 
     def _sum(self, x: KernelValue) -> Array:
         if x.known_to_be == "in [0, 1]":
             # Once a running sum holds a peak's 1, smaller terms round away. So ones are kept apart.
             is_one = x == 1.0
-            ones = self.row_sum(self.where(is_one, 1.0, -0.0))
-            return ones + self.row_sum(self.where(is_one, -0.0, x))
+            ones = self.row_sum(self.where(is_one, x, 0.0))
+            return ones + self.row_sum(self.where(is_one, 0.0, x))
+        if x.node.op == "where":
+            # A sum starts at 0, so it is the same with -0. Adding that is a masked addition.
+            condition, *choices = (self.record(self.nodes[arg]) for arg in x.node.args)
+            x = self.where(condition, *[-0.0 if c.node == _ZERO else c for c in choices])
         factors = self._factors(x)
         return super().emit("row_dot" if factors else "row_sum", "float", factors or [x])
 

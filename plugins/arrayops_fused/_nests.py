@@ -1,8 +1,8 @@
 """Decides, from shapes and strides alone, which kernels a job takes and what each one writes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from arrayops.plugin import ITEM_SIZE, Array, Graph, Job, Layout, Math, Shape
 from arrayops_fused._lowering import lowered
@@ -48,8 +48,12 @@ class Folding(NamedTuple):
     """Whether a kernel can sum some of its outputs while it writes others whole."""
 
 
+Rewrite: TypeAlias = Callable[[Job, Graph, tuple[str, ...], str], Graph]
+"""A target's own form of an elementwise graph, given the operands' dtypes and the result's."""
+
+
 def nests(
-    job: Job, row: int | None, operands: Sequence[Layout], folding: Folding
+    job: Job, row: int | None, operands: Sequence[Layout], folding: Folding, rewrite: Rewrite
 ) -> Iterator[tuple[LoopNest, list[int]]]:
     """Each loop nest that a job takes, with the indices of the results that it computes.
 
@@ -60,12 +64,16 @@ def nests(
     A nest may want an operand in another layout, and may leave partial sums in place of a result.
     """
     shape, results = job.shape, job.results
+    sizeless = Job(job.formula, job.names, (), (), job.dtype, (), job.numbers, job.constants)
+    dtypes = tuple([each.dtype for each in operands])
     graph = lowered(
-        Job(job.formula, job.names, (), (), job.dtype, (), job.numbers, job.constants),
-        tuple([each.dtype for each in operands]),
+        sizeless,
+        dtypes,
         tuple([row is not None and each.shape[row] != 1 for each in operands]),
         tuple([row is not None and each.shape[row] == 1 for each in results]),
     )
+    if not job.axes:
+        graph = rewrite(sizeless, graph, dtypes, results[0].dtype)
     # A result is laid out as the input is, so that one loop runs through both in order.
     models = [each for each in operands if spans(each, shape)]
     order = models[0].order if models else None

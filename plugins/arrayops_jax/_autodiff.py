@@ -21,21 +21,28 @@ from arrayops_jax._sharding import sharded_like, varying_alike
 
 
 def apply_op(op: Differentiable, arrays: Sequence[Array]) -> Any:
-    return _value(op, *varying_alike(arrays))
+    return _value(op, None, *varying_alike(arrays))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value(op: Differentiable, *arrays: Array) -> Any:
-    return op.value(as_arrays(arrays))
+def _value(op: Differentiable, known: Any, *arrays: Array) -> Any:
+    """The op's value, with the op's rule. `known` is that value, if it has been computed."""
+    return op.value(as_arrays(arrays)) if known is None else known
 
 
 @partial(_value.defjvp, symbolic_zeros=True)
-def _value_and_tangent(op: Differentiable, arrays: Sequence[Array], tangents: Sequence[Any]) -> Any:
-    value = _value(op, *arrays)
+def _value_and_tangent(op: Differentiable, primals: Sequence[Any], dots: Sequence[Any]) -> Any:
+    (value, *arrays), (_, *tangents) = primals, dots
+    statistics: Sequence[Array] = ()
+    if value is None:
+        value, statistics = op.forward(as_arrays(arrays))
+    # A higher derivative uses the rule again. Inside a scan, JAX differentiates `value` instead.
+    value = _value(op, value, *arrays)
     first, *others = value if isinstance(value, tuple) else (value,)
     moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)}
     if moving:
-        tangent = _TANGENT.bind(*arrays, *moving.values(), rule=_Rule(op, tuple(moving)))
+        rule = _Rule(op, tuple(moving), len(statistics))
+        tangent = _TANGENT.bind(*arrays, *statistics, *moving.values(), rule=rule)
     else:
         tangent = zero_from_primal(first, symbolic_zeros=True)
     zeros = [zero_from_primal(each, symbolic_zeros=True) for each in others]
@@ -45,17 +52,19 @@ def _value_and_tangent(op: Differentiable, arrays: Sequence[Array], tangents: Se
 class _Rule(NamedTuple):
     """The primitive's parameter. `moving` holds the indices of the arrays that have a tangent.
 
-    The primitive's operands are the op's arrays, followed by those tangents.
+    The primitive's operands are the op's arrays, then its statistics, and then those tangents.
     """
 
     op: Differentiable
     moving: tuple[int, ...]
+    statistic_count: int = 0
 
     def __repr__(self) -> str:
         return f"along {self.moving}"
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-        return operands[: -len(self.moving)], operands[-len(self.moving) :]
+        """The arrays and the tangents."""
+        return operands[: -len(self.moving) - self.statistic_count], operands[-len(self.moving) :]
 
 
 def _tangent(*operands: Array, rule: _Rule) -> Array:
@@ -72,10 +81,12 @@ def _transpose(grad: Any, *operands: Any, rule: _Rule) -> list[Any]:
     if type(grad) is ad.Zero:
         return [None] * len(operands)
     arrays, tangents = rule.split(operands)
+    statistics = as_arrays(operands[len(arrays) : -len(tangents)])
     grad, *arrays = as_arrays([grad, *arrays])
     linear = [i for i, v in zip(rule.moving, tangents, strict=True) if ad.is_undefined_primal(v)]
-    gradients = rule.op.vjp(arrays, grad, [index in linear for index in range(len(arrays))])
-    return [None] * len(arrays) + [
+    wanted = [index in linear for index in range(len(arrays))]
+    gradients = rule.op.vjp(arrays, grad, wanted, statistics)
+    return [None] * (len(arrays) + len(statistics)) + [
         sharded_like(gradients[i], arrays[i]) if i in linear else None for i in rule.moving
     ]
 
@@ -103,9 +114,9 @@ def _second_tangent(operands: Sequence[Array], dots: Sequence[Any], *, rule: _Ru
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, rule: _Rule) -> Any:
     """The vmap rule. The batch axis goes first, and unbatched operands get one of length 1.
 
-    The first array must have the full batch size, and so must each tangent and its array.
+    The first array, the statistics, and each tangent and its array need the full batch size.
     """
-    whole = {0, *rule.moving, *range(len(operands) - len(rule.moving), len(operands))}
+    whole = {0, *rule.moving, *range(len(rule.split(operands)[0]), len(operands))}
     return _TANGENT.bind(*with_batch_first(operands, axes, whole), rule=rule), 0
 
 

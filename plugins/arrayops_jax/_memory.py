@@ -31,7 +31,7 @@ class JaxMemory(Memory):
     def layout(self, x: Array) -> Layout | None:
         if not is_on_one_device(x) or self.adapter.device(x) != "cpu":
             return None
-        return Layout.dense(self.adapter.dtype_name(x), tuple(x.shape))
+        return Layout.dense(self.dtype_name(x), tuple(x.shape))
 
     def runner(self, plan: Plan, numbers: Sequence[float]) -> Callable[..., Any] | Decline:
         call = plan.for_xla()

@@ -96,7 +96,7 @@ class _NumPyMemory(Memory):
         return (x.shape, x.strides, x.dtype) if type(x) is np.ndarray and x.dtype.isnative else None
 
     def layout(self, x: Any) -> Layout:
-        return Layout(_dtype_name(x.dtype), x.shape, x.strides)
+        return Layout(self.dtype_name(x), x.shape, x.strides)
 
     def allocator(self, layout: Layout) -> Callable[[Any], Any]:
         name, shape, strides = layout

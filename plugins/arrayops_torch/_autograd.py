@@ -10,13 +10,16 @@ from arrayops.plugin import Differentiable
 from arrayops_torch._internals import is_transformed, outer_tangents, unviewed
 
 
+def _unviewed(result: Any) -> Any:
+    return tuple(map(unviewed, result)) if type(result) is tuple else unviewed(result)
+
+
 class OpFunction(torch.autograd.Function):
-    """Wraps any op. It saves only the inputs, so no derivative starts from a rounded result."""
+    """Wraps any op. It does not save the result, so no derivative starts from a rounded result."""
 
     @staticmethod
     def forward(op: Differentiable, *tensors: Tensor) -> Any:
-        result = op.value(tensors)
-        return tuple(map(unviewed, result)) if isinstance(result, tuple) else unviewed(result)
+        return _unviewed(op.value(tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -24,15 +27,17 @@ class OpFunction(torch.autograd.Function):
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
-        extras = output[1:] if isinstance(output, tuple) else ()
-        ctx.mark_non_differentiable(*extras)
-        ctx.extra_count = len(extras)
+        ctx.statistics, ctx.extra_count = (), len(output) - 1 if type(output) is tuple else 0
+        if ctx.extra_count:
+            ctx.mark_non_differentiable(*output[1:])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.op.vjp(ctx.saved_tensors, grad, ctx.needs_input_grad[1:])
+        # They are freed here. A second backward pass computes them again, with the same bits.
+        statistics, ctx.statistics = ctx.statistics, ()
+        return None, *ctx.op.vjp(ctx.saved_tensors, grad, ctx.needs_input_grad[1:], statistics)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
@@ -56,9 +61,11 @@ class UntransformedOpFunction(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        output = OpFunction.forward(*inputs)
-        OpFunction.setup_context(ctx, inputs, output)
+    def forward(ctx: Any, op: Differentiable, *tensors: Tensor) -> Any:
+        result, statistics = op.forward(tensors)
+        OpFunction.setup_context(ctx, (op, *tensors), output := _unviewed(result))
+        # A hook on saved tensors may move or round those, so the statistics are not among them.
+        ctx.statistics = statistics
         return output
 
     backward, jvp = staticmethod(OpFunction.backward), staticmethod(OpFunction.jvp)

@@ -19,8 +19,9 @@ def same_bits(x, y):
     assert (x.shape, x.dtype, x.tobytes()) == (y.shape, y.dtype, y.tobytes())
 
 
-# One thread, part of a warp, a block, 2 and 4 runs in registers, and several blocks.
-@pytest.mark.parametrize("length", [7, 100, 3001, 9000, 20_000, 70_001])
+# One thread, part of a warp, a block, 2 and 4 runs in registers, too long for that, and
+# several blocks.
+@pytest.mark.parametrize("length", [7, 100, 3001, 9000, 20_000, 50_257, 2**18 + 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16])
 def test_a_row_gets_the_same_bits_in_any_company_and_layout(dtype, length, rng, device):
     x, grad = (3 * rng.standard_normal((2, 9, length))).astype(dtype)
@@ -73,7 +74,8 @@ def test_gradients_that_are_summed_in_pieces(dtype, rng, device):
     [
         ((64, 512), [((8, 1), 256)]),  # a warp for each row
         ((64, 8192), [((64, 1), 512)]),  # a block for each row
-        ((2, 2**17), [((2, 4), 512)] * 3),  # several blocks, and a launch for each pass
+        ((2, 128_256), [((2, 1), 512)]),
+        ((2, 2**19), [((2, 16), 512)] * 3),  # several blocks, and a launch for each pass
         ((0, 5), []),
     ],
 )

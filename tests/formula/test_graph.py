@@ -38,14 +38,12 @@ FORMULAS = {
     ),
     "functions of numbers": (lambda xp, x: x * xp.exp(1) + xp.sqrt(4.0), None),
     "promises": (
-        lambda xp, x: xp.exp(xp.nonpositive(-x * x)) + xp.minus_abs(x),
-        lambda x: np.exp(-x * x) - abs(x),
+        lambda xp, x: xp.exp(xp.nonpositive(-x * x)) + xp.divide_bounded(xp.minus_abs(x), 4 + x),
+        lambda x: np.exp(-x * x) - abs(x) / (4 + x),
     ),
     "scaled": (
-        lambda xp, x: (
-            (xp.scaled_exp(-100 * x * x) * 1e300).value + xp.scaled_gaussian(abs(x)).value
-        ),
-        lambda x: np.exp(-100 * x * x + 300 * math.log(10)) + np.exp(-x * x / 2),
+        lambda xp, x: (xp.scaled_exp(-100 * x * x) * 1e300).value + xp.gaussian(abs(x), x),
+        lambda x: np.exp(-100 * x * x + 300 * math.log(10)) + x * np.exp(-x * x / 2),
     ),
     "sums": (
         lambda xp, x: x - xp.row_sum(x) / xp.row_size() + xp.row_sum(xp.spread(xp.row_max(x))),
@@ -62,8 +60,8 @@ FORMULAS = {
         lambda x: x + np.where(x.max(1) > 2.5, (x * x).sum(1), x.sum(1))[:, None],
     ),
     "position": (
-        lambda xp, x: xp.where(xp.position() + 1 == 5, x, 9.0),
-        lambda x: np.where(np.arange(x.shape[1]) == 4, x, 9),
+        lambda xp, x: xp.where(xp.position() + 1 == 5, x, xp.as_float(xp.position())),
+        lambda x: np.where(np.arange(x.shape[1]) == 4, x, np.arange(x.shape[1])),
     ),
     "scans": (
         lambda xp, x: xp.max_before(x) + xp.sum_before(xp.spread(1.0), x, reverse=True),

@@ -37,11 +37,11 @@ def planned(op, shapes, options, *direction):
 
 
 def test_a_mean_loss_is_one_plan(rng):
-    shapes = {"logits": ((30, 9), "float32"), "target": ((30, 1), "integer")}
+    shapes = {"logits": ((30, 9), "float32"), "target": ((30, 1), "int32")}
     run = planned("cross_entropy", shapes, LOSS | {"weight": None, "label_smoothing": 0.0})
     logits, labels = rng.standard_normal((30, 9), np.float32), rng.integers(9, size=30)
     for smoothing in (0.0, 0.25):
-        (got,) = run([1 - smoothing, smoothing], logits, labels.astype(np.int32))
+        (got,) = run([1 - smoothing, smoothing, 0.5], logits, labels.astype(np.int32))
         assert got == ao.cross_entropy(logits, labels, label_smoothing=smoothing)
 
 

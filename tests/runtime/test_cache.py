@@ -93,11 +93,32 @@ def test_options_that_compare_equal_are_told_apart():
             ao.softmax(x, axis)
 
 
-def test_labels_are_checked_every_time():
+@pytest.mark.parametrize("weight", [None, 0.0])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("label", [2, -1, 2**32 + 1])
+def test_labels_are_checked_every_time(label, reduction, weight, library):
+    logits, labels = library.array(np.zeros((2, 2))), library.xp.asarray
+    options = {"where": labels([False, False]), "weight": weight, "reduction": reduction}
+    if library.name == "torch":
+        logits.requires_grad_()
+    for call in (ao.cross_entropy, lambda *args, **given: ao.vjp(ao.cross_entropy, *args, **given)):
+        for _ in range(3):
+            call(logits, labels([0, 1]), **options)
+        with pytest.raises(ValueError, match=f"the label {label},"):
+            call(logits, labels([0, label]), **options)
+
+
+@pytest.mark.parametrize("ignored", [-100, 2**24 + 1, -(2**63)])
+def test_any_integer_can_be_ignored_and_its_neighbours_are_not(ignored, library, implementation):
+    logits, labels = library.array(np.zeros((2, 2))), library.xp.asarray
     for _ in range(3):
-        ao.cross_entropy(np.zeros((1, 2)), np.array([1]))
-    with pytest.raises(ValueError, match="the label 2"):
-        ao.cross_entropy(np.zeros((1, 2)), np.array([2]))
+        losses = ao.cross_entropy(
+            logits, labels([0, ignored]), ignore_index=ignored, reduction="none"
+        )
+        assert losses.tolist() == pytest.approx([np.log(2), 0])
+    for label in (ignored + 1, -1):
+        with pytest.raises(ValueError, match=f"the label {label},"):
+            ao.cross_entropy(logits, labels([0, label]), ignore_index=ignored, reduction="none")
 
 
 def test_new_labels_and_weights_reach_a_repeat(library):

@@ -10,6 +10,7 @@ from arrayops._definition import Bounds, elementwise, public
 from arrayops._definition.options import one_of
 from arrayops._formula import Math, Scaled, polynomial
 from arrayops._formula.coefficients import NORMAL_TAIL
+from arrayops._formula.primitives import GAUSSIAN_REACH
 from arrayops._runtime.dispatch import dispatch
 
 
@@ -35,13 +36,13 @@ class _Logistic:
 
     def value(self, xp: Math, x: Array) -> Array:
         near, _, e = self._parts(xp, x)
-        return ((e * near).replaced(x > 0.0, x) / (1.0 + e.value)).value
+        return (e * near).replaced(x > 0.0, x).over_bounded(1.0 + e.value).value
 
     def slope(self, xp: Math, x: Array) -> Array:
         x, rate, e = self._parts(xp, x)
         above = (1.0 + e.value) + x * rate * e.value
         below = e * ((1.0 + x * rate) + e.value)
-        return (below.replaced(x > 0.0, above) / (1.0 + e.value * (2.0 + e.value))).value
+        return below.replaced(x > 0.0, above).over_bounded(1.0 + e.value * (2.0 + e.value)).value
 
     def curvature(self, xp: Math, x: Array) -> Array:
         x, rate, e = self._parts(xp, x)
@@ -98,28 +99,27 @@ _DENSITY_AT_0 = 1 / math.sqrt(2 * math.pi)
 class _Normal:
     """The exact gelu, x·Φ(x), where Φ is the standard normal distribution function."""
 
-    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array, Scaled]:
-        """Return a = min(|x|, 40), the ratio Φ(-a) / e^(-a²/2), and e^(-a²/2)."""
-        a = -xp.minus_abs(x)
-        a = xp.where(a > 40.0, 40.0, a)
-        e = xp.scaled_gaussian(a)
-        ratio = polynomial((a - 4.0) / (a + 4.0), NORMAL_TAIL[xp.working_dtype])
-        return a, ratio / (a + 4.0), e
+    def _parts(self, xp: Math, x: Array) -> tuple[Array, Array]:
+        """Return a, which is |x| clipped, and the ratio Φ(-a) / e^(-a²/2)."""
+        a, reach = -xp.minus_abs(x), GAUSSIAN_REACH[xp.working_dtype]
+        a = xp.where(a > reach, reach, a)
+        ratio = polynomial(xp.divide_bounded(a - 4.0, a + 4.0), NORMAL_TAIL[xp.working_dtype])
+        return a, xp.divide_bounded(ratio, a + 4.0)
 
     def value(self, xp: Math, x: Array) -> Array:
-        a, ratio, e = self._parts(xp, x)
-        tail = e * ratio
+        a, ratio = self._parts(xp, x)
+        tail = xp.gaussian(a, xp.where(x > 0.0, ratio, ratio * a))
         # As x - x·Φ(-x), a tiny x would have a subnormal second term, which JAX flushes to 0.
-        return xp.where(x > 0.0, x * (1.0 - tail.significand), 0.0 - (tail * a).value)
+        return xp.where(x > 0.0, x * (1.0 - tail), 0.0 - tail)
 
     def slope(self, xp: Math, x: Array) -> Array:
-        a, ratio, e = self._parts(xp, x)
-        below = (e * (ratio - _DENSITY_AT_0 * a)).value
+        a, ratio = self._parts(xp, x)
+        below = xp.gaussian(a, ratio - _DENSITY_AT_0 * a)
         return xp.where(x > 0.0, 1.0 - below, below)
 
     def curvature(self, xp: Math, x: Array) -> Array:
-        a, _, e = self._parts(xp, x)
-        return (e * ((2.0 - a * a) * _DENSITY_AT_0)).value
+        a, _ = self._parts(xp, x)
+        return xp.gaussian(a, (2.0 - a * a) * _DENSITY_AT_0)
 
 
 _GELUS: dict[str, _Normal | _Logistic] = {"none": _Normal(), "tanh": _TANH_GELU}
@@ -184,15 +184,17 @@ def _mish_parts(xp: Math, x: Array) -> tuple[Array, Scaled, Array, Array]:
 def _mish(xp: Math, x: Array) -> Array:
     near, scaled, e, d = _mish_parts(xp, x)
     # Above 0 the gate is near 1, so the small term 1 - gate is computed, with a smaller error.
-    above = x - near * (2.0 * e * e / d)
-    return xp.where(x > 0.0, above, (scaled * near * (1.0 - e * (1.0 + e) / d)).value)
+    above = x - near * xp.divide_bounded(2.0 * e * e, d)
+    return xp.where(
+        x > 0.0, above, (scaled * near * (1.0 - xp.divide_bounded(e * (1.0 + e), d))).value
+    )
 
 
 def _mish_slope(xp: Math, x: Array) -> Array:
     x, scaled, e, d = _mish_parts(xp, x)
-    rise = 4.0 * x * (1.0 + e) / d
-    above = 1.0 + (rise - 2.0) * (e * e / d)
-    return xp.where(x > 0.0, above, (scaled * (((2.0 + e) + rise) / d)).value)
+    rise = xp.divide_bounded(4.0 * x * (1.0 + e), d)
+    above = 1.0 + (rise - 2.0) * xp.divide_bounded(e * e, d)
+    return xp.where(x > 0.0, above, (scaled * xp.divide_bounded((2.0 + e) + rise, d)).value)
 
 
 def _mish_curvature(xp: Math, x: Array) -> Array:

@@ -21,13 +21,13 @@ _LOG_2_TO_64 = 64 * math.log(2)
 
 def logistic(xp: Math, x: Array) -> Array:
     e = xp.exp(xp.minus_abs(x))
-    return xp.where(x > 0.0, 1.0, e) / (1.0 + e)
+    return xp.divide_bounded(xp.where(x > 0.0, 1.0, e), 1.0 + e)
 
 
 def _sigmoid_slope(xp: Math, x: Array) -> Array:
     # The usual form, σ(1 - σ), would be 0 wherever σ rounds to 1.
     e = xp.exp(xp.minus_abs(x))
-    return e / (1.0 + e * (2.0 + e))
+    return xp.divide_bounded(e, 1.0 + e * (2.0 + e))
 
 
 def _sigmoid_curvature(xp: Math, x: Array) -> Array:
@@ -182,7 +182,7 @@ def logit(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = Non
 def _tanh_slope(xp: Math, x: Array) -> Array:
     # The usual form, 1 - tanh², would be 0 wherever tanh rounds to 1.
     e = xp.scaled_exp(2.0 * xp.minus_abs(x))
-    return (4.0 * e / (1.0 + e.value * (2.0 + e.value))).value
+    return (4.0 * e).over_bounded(1.0 + e.value * (2.0 + e.value)).value
 
 
 TANH = elementwise(

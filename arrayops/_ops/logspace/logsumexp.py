@@ -143,7 +143,8 @@ def _scaled_partials(
     dropped, products = is_dropped(xp, x, where), {}
     for name in filter(factors.__contains__, partials):
         factor, partial = xp.where(dropped, 0.0, factors[name]), partials[name]
-        partial = xp.where((factor == 0.0) & xp.isinf(partial), 0.0, partial)
+        if b is not None:  # only weights can make a share infinite
+            partial = xp.where((factor == 0.0) & xp.isinf(partial), 0.0, partial)
         products[name] = xp.where(dropped, 0.0, weighted(xp, partial, factor))
     return products
 

@@ -34,8 +34,7 @@ def kept_and_peak(xp: Math, x: Array, where: Array | None) -> tuple[Array, Array
 
 def excess_over_one(xp: Math, e: Array) -> Array:
     """Σ e - 1 without cancellation, for e from `xp.exp_below`. A row of zeros gives 0."""
-    is_peak = e == 1.0
-    peaks, rest = xp.row_sum(xp.where(is_peak, e, 0.0)), xp.row_sum(xp.where(is_peak, 0.0, e))
+    peaks, rest = _split_sum(xp, e, e == 1.0)
     return xp.where(peaks == 0.0, 0.0, peaks - 1.0) + rest
 
 
@@ -62,17 +61,23 @@ def centred(xp: Math, p: Array, v: Array) -> Array:
     return v - xp.row_sum(weighted(xp, p, v))
 
 
+def _split_sum(xp: Math, v: Array, is_peak: Array) -> tuple[Array, Array]:
+    """The sum of v at the peaks, and its sum elsewhere."""
+    return xp.row_sum(xp.where(is_peak, v, 0.0)), xp.row_sum(xp.where(is_peak, 0.0, v))
+
+
 def _sum_of_others(xp: Math, v: Array, is_peak: Array) -> Array:
     """Σ v - v for each entry. It does not cancel at an entry that is the row's only peak."""
-    at_peaks = xp.row_sum(xp.where(is_peak, v, 0.0))
-    elsewhere = xp.row_sum(xp.where(is_peak, 0.0, v))
+    at_peaks, elsewhere = _split_sum(xp, v, is_peak)
     return xp.where(is_peak, elsewhere + (at_peaks - v), (elsewhere + at_peaks) - v)
 
 
 def _less_share(xp: Math, p: Array, v: Array) -> Array:
+    # Only a share above 1/2 can cancel. There, the result is v·(1 - p) - p·(the other entries' v).
     is_peak = p > 0.5
-    complement = xp.where(is_peak, _sum_of_others(xp, p, is_peak), 1.0 - p)
-    return v * complement - weighted(xp, p, _sum_of_others(xp, v, is_peak))
+    at_peak = v * _sum_of_others(xp, p, is_peak) - p * _sum_of_others(xp, v, is_peak)
+    total = added(_split_sum(xp, v, is_peak))
+    return xp.where_rarely(is_peak, at_peak, v - weighted(xp, p, total))
 
 
 def _less_share_jvp(xp: Math, tangents: Mapping[str, Array], p: Array, v: Array) -> Array:
@@ -113,7 +118,15 @@ def _softmax(xp: Math, x: Array, where: Array | None) -> Array:
 def softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
     """softmax's Jacobian times v. The Jacobian is symmetric, so this is both vjp and jvp."""
     p, dropped = xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where)
-    return xp.where(dropped, 0.0, weighted(xp, p, centred(xp, p, xp.where(dropped, 0.0, v))))
+    # This is p·`centred`, with its guards moved where ordinary rows skip them. Where p is 0, v adds
+    # nothing unless it is infinite, or so large that v minus the mean may be.
+    harmless = xp.where(dropped | ((p == 0.0) & ~xp.isnan(v)), 0.0, v)
+    v = xp.where_rarely(~(xp.abs(v) < 2.0**100), harmless, v)
+    v = v - xp.row_sum(p * v)
+    error = xp.row_sum(p * v)
+    gap = v - error
+    guarded = xp.where(dropped, 0.0, weighted(xp, p, gap))
+    return xp.where_rarely(~xp.isfinite(error), guarded, p * gap + 0.0)  # adding 0 turns -0 into 0
 
 
 SOFTMAX: Rowwise = Rowwise(

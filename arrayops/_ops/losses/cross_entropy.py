@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
 from arrayops._definition import Bounds, ClassLoss, Loss, Op, Rowwise, public
-from arrayops._definition.losses import IGNORED, OUT_OF_RANGE, rescaled
+from arrayops._definition.losses import is_ignored
 from arrayops._definition.options import between, one_of, optional_integer
-from arrayops._formula import Math, Numbers, Partials, tail_factor, tail_shift
+from arrayops._formula import Math, Numbers, Partials, rescaled, tail_factor, tail_shift
 from arrayops._ops.activations.sigmoids import LOG_SIGMOID, SIGMOID
 from arrayops._ops.guards import (
     any_unless_nan,
@@ -25,9 +25,14 @@ from arrayops._ops.logspace.softmax import (
     half_below_peak,
     is_dropped,
     kept_and_peak,
-    kept_count,
     less_share_of_sum,
     log_sum_below_peak,
+)
+from arrayops._ops.losses.labelled import (
+    labelled_loss,
+    labelled_partial,
+    names_a_class,
+    smoothing_floor,
 )
 from arrayops._runtime.dispatch import dispatch
 
@@ -58,16 +63,15 @@ def _classes(
     where: Array | None,
     weight: Array | None,
     label_smoothing: Numbers,
+    ignore_index: Numbers,
     has_labels: bool,
 ) -> _Classes:
-    kept, smoothed = label_smoothing
-    count = kept_count(xp, where)
-    floor, keep = smoothed / xp.where(count == 0.0, 1.0, count), where
+    kept, floor, keep = label_smoothing[0], smoothing_floor(xp, where, label_smoothing), where
     if has_labels:
-        floor = xp.where(target == OUT_OF_RANGE, math.nan, floor)
-        keep = (target != IGNORED) if where is None else where & (target != IGNORED)
-        floor = xp.where(keep, floor, 0.0)
-        share = xp.where(xp.position() == target, kept + floor, floor)
+        is_used = ~is_ignored(xp, target, ignore_index)
+        keep = is_used if where is None else where & is_used
+        floor = xp.where(is_used & ~names_a_class(xp, target), math.nan, xp.where(keep, floor, 0.0))
+        share = xp.where((xp.position() == target) & is_used, kept + floor, floor)
         counts = share != 0.0  # the other classes' weights are ignored, even if NaN
     else:
         share = kept * target + masked(xp, floor, keep, 0.0)
@@ -79,7 +83,18 @@ def _classes(
     return _Classes(keep, share, weight, share if weight is None else weighted(xp, share, weight))
 
 
+def _as_labelled(
+    xp: Math, has_labels: bool, weight: Array | None, ignore_index: Numbers, **operands: Any
+) -> dict[str, Any] | None:
+    """The operands for the faster formulas of `labelled.py`, if those serve this call."""
+    if not has_labels or weight is not None:
+        return None
+    return operands | {"is_ignored": is_ignored(xp, operands["target"], ignore_index)}
+
+
 def _cross_entropy(xp: Math, logits: Array, **operands: Any) -> Array:
+    if labelled := _as_labelled(xp, **operands):
+        return labelled_loss(xp, logits, **labelled)
     keep, _, weight, mass = _classes(xp, **operands)
     x, peak = kept_and_peak(xp, logits, keep)
     half, log_total = half_below_peak(xp, x, peak), log_sum_below_peak(xp, x, peak)
@@ -97,27 +112,21 @@ def _rescaled(xp: Math, weight_scale: Array | None = None, **operands: Any) -> d
 def _cross_entropy_partials(
     xp: Math, logits: Array, mean: Array | None = None, **operands: Any
 ) -> dict[str, tuple[Array, Array]]:
+    if labelled := _as_labelled(xp, **operands):
+        return {"logits": labelled_partial(xp, logits, **labelled)}
     keep, share, weight, mass = _classes(xp, **_rescaled(xp, **operands))
     p, dropped = xp.apply(SOFTMAX, x=logits, where=keep), is_dropped(xp, logits, keep)
     # A target on a masked or -inf class makes the loss infinite, and the row's gradient 0.
     is_off = dropped | any_unless_nan(xp, dropped & (xp.abs(mass) > 0.0), p)
     partials = {"logits": -less_share_of_sum(xp, p, xp.where(dropped, 0.0, mass))}
-    if weight is not None or not operands["has_labels"]:
-        minus_log_p = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
-        kept, _ = operands["label_smoothing"]
-        partials["target"] = _times(xp, weight, kept * minus_log_p)
-        partials["weight"] = weighted(xp, share, minus_log_p)
+    minus_log_p = -xp.where(dropped, 0.0, xp.apply(LOG_SOFTMAX, x=logits, where=keep))
+    partials["target"] = _times(xp, weight, operands["label_smoothing"][0] * minus_log_p)
+    partials["weight"] = weighted(xp, share, minus_log_p)
     if mean is not None:  # the mean's divisor also depends on each label's weight
         is_label = (xp.position() == operands["target"]) & ~xp.isinf(mean)
         partials["weight"] = partials["weight"] - xp.where(is_label, mean, 0.0)
         partials["weight"] = partials["weight"] * operands["weight_scale"]
     return {name: (partial, is_off) for name, partial in partials.items()}
-
-
-def _label_weight(xp: Math, target: Array, weight: Array | None, **unused: Any) -> tuple[Array]:
-    if weight is None:
-        return (xp.where(target == IGNORED, 0.0, 1.0),)
-    return (xp.row_sum(xp.where(xp.position() == target, weight, 0.0)),)
 
 
 _ROW_LOSS: dict[str, Any] = {
@@ -140,7 +149,6 @@ CROSS_ENTROPY = ClassLoss(
     optional=("weight", "where"),
     options={"ignore_index": optional_integer, "label_smoothing": between(0, 1), **_REDUCTION},
     value=lambda xp, **operands: xp.apply(_ROW_LOSSES, **_rescaled(xp, **operands)),
-    label_weight=_label_weight,
     bounds=Bounds(value=6, first=9, second=10, half=0.502),
     **_ROW_LOSS,
 )

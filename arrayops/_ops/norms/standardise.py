@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from arrayops._base.typing import Array
 from arrayops._definition import Rowwise
 from arrayops._definition.options import finite
-from arrayops._formula import LargePartial, Math, Partials, Products
+from arrayops._formula import LargePartial, Math, Partials, Products, rescaled
 from arrayops._ops.guards import power_of_two
 from arrayops._ops.pairwise.distances import guarded_sqrt, over_length
 
@@ -48,18 +48,14 @@ class ScaledRow(NamedTuple):
     size: Array
 
 
-def _times(xp: Math, x: Array, scale: Array) -> Array:
-    return xp.where(xp.isinf(x), xp.where(x > 0.0, 1.0, -1.0), x * scale)
-
-
 def scaled_row(xp: Math, x: Array, size: Size, eps: Array | None) -> ScaledRow:
     scale = _scale(xp, x, eps)
-    z = _times(xp, x, scale)
+    z = rescaled(xp, x, scale)
     if size == "deviation":
         # The mean is computed from differences to the largest entry. It is then the float nearest
         # the true mean, or is off by a few ULPs of the row's range. So the remaining mean, `left`,
         # is less than the standard deviation, and subtracting its square does not cancel.
-        entry = _times(xp, xp.row_max(x), scale)
+        entry = rescaled(xp, xp.row_max(x), scale)
         z = z - (entry + _mean(xp, z - entry, size))
         left = _mean(xp, z, size)
         z, square = z - left, _mean(xp, z * z, size) - left * left

@@ -9,8 +9,8 @@ from arrayops.plugin import ITEM_SIZE, Graph
 from arrayops_fused._loops import Loop, is_better_along, loops_of, once, take_lanes
 from arrayops_fused._nests import MOST_ACROSS, LoopNest
 from arrayops_fused._schedule import schedule
-from arrayops_fused.cpu._compile import HAS_WIDE_REGISTERS
 from arrayops_fused.cpu._kernel import Kernel, Sizes
+from arrayops_fused.cpu._target import HAS_WIDE_REGISTERS
 from arrayops_fused.cpu._vectors import ROW_VECTOR_BYTES, Spacing
 
 _SHORT_ROW, _VAST_ROW, _FEW_ROWS = 32, 2**15, 64

@@ -13,21 +13,13 @@ import numba
 from llvmlite import binding as llvm
 from numba.core import caching, ccallback, serialize
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused._worker import load_in_worker
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._skeletons import emit
-
-# Querying Numba's target takes LLVM's lock, so it is done at import, while forks are held off.
-_TRIPLE, _CPU_NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
-# On a CPU without float16 conversions, LLVM calls a library routine that Numba does not link.
-CONVERTS_FLOAT16 = _TRIPLE.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= {
-    *_FEATURES.split(",")
-}
+from arrayops_fused.cpu._target import TARGET
 
 _body: Callable[[int, int, int, int], None]
 
@@ -132,4 +124,4 @@ def _of_words(count: int) -> Any:
 def _environment() -> tuple[str, ...]:
     """All that compiled code depends on, beside the function's name."""
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return (*sources, _TRIPLE, _CPU_NAME, _FEATURES, numba.__version__, sys.version)
+    return (*sources, *TARGET, numba.__version__, sys.version)

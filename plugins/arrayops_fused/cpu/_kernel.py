@@ -43,6 +43,10 @@ class Kernel:
         return [node for each in self.passes for node in each.reductions]
 
     @cached_property
+    def rare_conditions(self) -> set[int]:
+        return {node.args[0] for node in self.nodes if node.op == "where_rarely"}
+
+    @cached_property
     def slots(self) -> dict[int, int]:
         """The scratch row of each value that is kept. One that is read no more gives up its row."""
         slots = dict(zip(self.packed, count()))
@@ -57,8 +61,8 @@ class Kernel:
 
     @cached_property
     def slot_count(self) -> int:
-        """How many scratch rows it needs. The last hold each folded output's sum and its error."""
-        return len(set(self.slots.values())) + 2 * len(self.folded)
+        """How many scratch rows it needs. The last hold each folded output's run, sum and error."""
+        return len(set(self.slots.values())) + 3 * len(self.folded)
 
 
 STOPPED = 2**62

@@ -15,8 +15,10 @@ from arrayops_fused._engine import FusedEngine, FusedPlan, Launch
 from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._worker import run_in_worker
 from arrayops_fused.cpu._choice import choose_kernel, choose_loops, cut
-from arrayops_fused.cpu._compile import CONVERTS_FLOAT16, compiled
+from arrayops_fused.cpu._compile import compiled
 from arrayops_fused.cpu._kernel import STOPPED
+from arrayops_fused.cpu._tables import tabulated
+from arrayops_fused.cpu._target import CONVERTS_FLOAT16
 from arrayops_fused.cpu._threads import default_thread_count, run_together
 from arrayops_fused.cpu._xla import for_xla
 from arrayops_numpy import address
@@ -30,6 +32,7 @@ _ALIGNMENT = 256  # bytes, which is the size of the widest vector
 
 class CpuEngine(FusedEngine):
     folding = Folding(is_selective=True)
+    rewrite: Any = staticmethod(tabulated)
 
     def for_xla(self, plan: FusedPlan) -> XlaCall:
         return for_xla(plan)

@@ -15,7 +15,7 @@ from arrayops_fused.cpu._places import Places
 from arrayops_fused.cpu._running import MaxBefore, SumBefore, Total
 from arrayops_fused.cpu._vectors import I64, ROW_VECTOR_BYTES, Value, Vectors, least, loop
 
-_RUN = 8  # Terms are summed in runs of this length, and the runs are summed with compensation.
+RUN = 8  # Terms are summed in runs of this length, and the runs are summed with compensation.
 # A loop body of at most this many primitives is unrolled, as loop overhead would be half the work.
 _MOST_UNROLLED = 4
 _ENTRIES_AHEAD, _BYTES_AHEAD = 8, 2048
@@ -69,7 +69,7 @@ class Passes:
                 if kernel.nodes[node].in_row != in_row:
                     continue
                 if output in kernel.folded:
-                    self.fold(output, entry).add(values[node], count)
+                    self.fold(output, entry)[0].add(values[node], count)
                     continue
                 array = kernel.array_of(output)
                 place = self.places.of(array, entry)
@@ -84,9 +84,11 @@ class Passes:
         if any(kernel.nodes[node].in_row for node in kernel.outputs):
             self.for_each_entry(places.start, places.stop, 1, give_entry)
 
-    def fold(self, output: int, entry: Value) -> Total:
-        slot = self.kernel.slot_count - 2 * (1 + self.kernel.folded.index(output))
-        return Total(self.vectors, "row_sum", *(self.places.slot(slot + i, entry) for i in (0, 1)))
+    def fold(self, output: int, entry: Value) -> tuple[Total, Total]:
+        """A folded output's current run, and the compensated sum of its earlier runs."""
+        slot = self.kernel.slot_count - 3 * (1 + self.kernel.folded.index(output))
+        run, high, low = (self.places.slot(slot + i, entry) for i in range(3))
+        return Total(self.vectors, "row_sum", run), Total(self.vectors, "row_sum", high, low)
 
     def _run_entry(
         self, each: Pass, known: dict[int, Value], entry: Value, count: Value | None
@@ -107,12 +109,16 @@ class Passes:
     def _compute(
         self, indices: tuple[int, ...], values: dict[int, Value], entry: Value, count: Value | None
     ) -> None:
+        """Add these nodes to `values`. At ~n goes whether any lane meets the rare condition n."""
         for index in indices:
             node = self.kernel.nodes[index]
             if node.op == "load":
                 array = node.detail
                 place = self.places.of(array, entry)
                 values[index] = self.vectors.load(self.kernel.dtypes[array], place, count)
+            elif node.op == "lookup":
+                array, table = node.detail
+                values[index] = self.vectors.look_up(table, self.places.of(array, entry), count)
             elif node.op == "number":
                 values[index] = self.numbers[node.detail]
             elif node.op == "position":
@@ -120,8 +126,15 @@ class Passes:
             elif node.op == "row_size":
                 size = self.builder.sitofp(self.row_size, self.vectors.floats.element)
                 values[index] = self.vectors.splat(size)
+            elif node.op == "where_rarely":
+                args = [values[arg] for arg in node.args]
+                values[index] = self.vectors.where_rarely(values[~node.args[0]], *args)
             else:
                 values[index] = self.vectors.compute(node, [values[arg] for arg in node.args])
+            if (
+                index in self.kernel.rare_conditions
+            ):  # a row's condition is tested outside its loops
+                values[~index] = self.vectors.any(values[index], None)
 
     def for_each_entry(
         self, start: Value, stop: Value, step: int, visit: Callable[[Value, Value | None], None]
@@ -148,9 +161,9 @@ class Passes:
         longest = sorted(early, key=lambda step: -len(step.body))
         for turn, array in enumerate(arrays):
             if each is longest[turn % len(longest)]:
-                ahead = I64(0) if array >= first_output else places.stack_strides[array]
-                distance = places.offset(ahead, entry, places.row_strides[array])
-                address = places.offset(places.bases[array], places.sizes.rows_ahead, distance)
+                step = I64(0) if array >= first_output else places.stack_strides[array]
+                row = places.offset(places.bases[array], places.sizes.rows_ahead, step)
+                address = places.offset(row, entry, places.row_strides[array])
                 self.vectors.fetch(kernel.dtypes[array], address)
 
     def _fetch_later_rows(self) -> None:
@@ -224,7 +237,7 @@ class Passes:
         b, nodes = self.builder, [self.kernel.nodes[index] for index in each.reductions]
         totals = [self._new_total(node, self.kernel.has_long_rows) for node in nodes]
         first = b.add(self.places.start, first)
-        with loop(b, first, self.places.stop, _RUN * step) as start:
+        with loop(b, first, self.places.stop, RUN * step) as start:
             runs = [self._new_total(node, False) for node in nodes]
 
             def add_entry(entry: Value, count: Value | None) -> None:
@@ -247,14 +260,14 @@ class Passes:
         self, each: Pass, start: Value, step: int, visit: Callable[[Value, Value | None], None]
     ) -> None:
         b, is_along = self.builder, self.kernel.is_along
-        stop = least(b, b.add(start, I64(_RUN * step)), self.places.stop)
+        stop = least(b, b.add(start, I64(RUN * step)), self.places.stop)
         if len(each.body) > _MOST_UNROLLED:
             self.for_each_entry(start, stop, step, visit)
             return
-        last = b.add(start, I64(_RUN * step - (1 if is_along else step)))
+        last = b.add(start, I64(RUN * step - (1 if is_along else step)))
         with b.if_else(b.icmp_signed("<", last, self.places.stop)) as (is_whole, is_cut_short):
             with is_whole:
-                for index in range(_RUN):
+                for index in range(RUN):
                     visit(b.add(start, I64(index * step)), None if is_along else self.count)
             with is_cut_short:
                 self.for_each_entry(start, stop, step, visit)

@@ -9,9 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from numba.core import cgutils
+
 from arrayops_fused.cpu._kernel import STOPPED, Kernel
-from arrayops_fused.cpu._passes import Passes
+from arrayops_fused.cpu._passes import RUN, Passes
 from arrayops_fused.cpu._places import Places
+from arrayops_fused.cpu._running import Total
 from arrayops_fused.cpu._vectors import I64, Value, Vectors, least, loop
 
 
@@ -45,6 +48,7 @@ class _Tasks:
         self.vectors, self.builder, self.kernel = vectors, vectors.builder, kernel
         self.places, self.sizes = places, places.sizes
         self._claimed = self.builder.inttoptr(places.state.claimed, I64.as_pointer())
+        self._in_run = cgutils.alloca_once(self.builder, I64)
         self._done = self.builder.append_basic_block("done")
         if any(each.scans for each in kernel.passes):  # a whole row is one task, however long
             vectors = _StoppableVectors(self.builder, kernel, self._leave_if_stopped)
@@ -101,6 +105,8 @@ class _Tasks:
                 if not kernel.shares_packed:
                     passes.pack()
                 passes.run()
+                if kernel.folded:
+                    self._count_folded_row()
 
         def run_vector(lane: Value, count: Value | None) -> None:
             run_block(places.moved(origins, lane, places.lane_strides), count)
@@ -122,23 +128,43 @@ class _Tasks:
     def _folding(self, is_over_lanes: bool, bases: Sequence[Value], block: Value) -> Iterator[None]:
         """Zero the sums before the enclosed loop and store them after it, if they run over it."""
         kernel, vectors, places, passes = self.kernel, self.vectors, self.places, self.passes
-        outputs = kernel.folded if is_over_lanes == kernel.folds_lanes else ()
+        if not kernel.folded or is_over_lanes != kernel.folds_lanes:
+            yield
+            return
 
-        def for_each_sum(visit: Callable[[int, Value, Value | None], Any]) -> None:
-            for output in outputs:
-                in_row = kernel.nodes[kernel.outputs[output]].in_row
-                stop = places.stop if in_row else self.builder.add(places.start, I64(1))
-                passes.for_each_entry(places.start, stop, 1, partial(visit, output))
+        def reset(output: int, entry: Value, count: Value | None) -> None:
+            for total in passes.fold(output, entry):
+                total.reset()
 
         def store(output: int, entry: Value, count: Value | None) -> None:
-            array, total = kernel.array_of(output), passes.fold(output, entry)
+            array, total = kernel.array_of(output), self._end_run(output, entry, count)
             value, place = total.value(), places.of(array, entry)
             if is_over_lanes:
                 value = vectors.across_lanes(total.combine, value)
                 place = place._replace(spacing="uniform")
             vectors.store(kernel.dtypes[array], value, place, count)
 
-        for_each_sum(lambda output, entry, count: passes.fold(output, entry).reset())
+        self._for_each_sum(reset)
+        self.builder.store(I64(0), self._in_run)
         yield
         places.bases = places.moved(bases, block, places.stack_strides)
-        for_each_sum(store)
+        self._for_each_sum(store)
+
+    def _count_folded_row(self) -> None:
+        b = self.builder
+        b.store(count := b.urem(b.add(b.load(self._in_run), I64(1)), I64(RUN)), self._in_run)
+        with b.if_then(b.icmp_signed("==", count, I64(0))):
+            self._for_each_sum(self._end_run)
+
+    def _end_run(self, output: int, entry: Value, count: Value | None) -> Total:
+        run, total = self.passes.fold(output, entry)
+        total.add(run.value())
+        run.reset()
+        return total
+
+    def _for_each_sum(self, visit: Callable[[int, Value, Value | None], Any]) -> None:
+        kernel, places = self.kernel, self.places
+        for output in kernel.folded:
+            in_row = kernel.nodes[kernel.outputs[output]].in_row
+            stop = places.stop if in_row else self.builder.add(places.start, I64(1))
+            self.passes.for_each_entry(places.start, stop, 1, partial(visit, output))

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from arrayops.plugin import ITEM_SIZE, Node
+from arrayops_fused.cpu._target import CONVERTS_BFLOAT16
 
 Value: TypeAlias = Any
 """An LLVM value."""
@@ -24,17 +25,30 @@ CACHE_LINE = 64
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _STORED_AS = {
     "bool": I8,
-    "integer": I32,
+    "int32": I32,
+    "int64": I64,
     "bfloat16": I16,
     "float16": I16,
     "float32": ir.FloatType(),
     "float64": ir.DoubleType(),
 }
-_ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_ON_FLOATS = {
+    "add": "fadd",
+    "subtract": "fsub",
+    "multiply": "fmul",
+    "divide": "fdiv",
+    "divide_bounded": "fdiv",
+}
 _ON_INTS = {"add": "add", "and": "and_", "or": "or_", "shift_left": "shl", "shift_right": "lshr"}
 _ON_ANY = {"negative": "fneg", "not": "not_", "where": "select"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd", "exact_fma": "fma"}
 _COMPARISONS = {"less": "<", "equal": "=="}
+_SUBNORMAL_CLASSES = 0x90  # of either sign, as `llvm.is.fpclass` numbers them
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
 
 
 Spacing: TypeAlias = Literal["uniform", "contiguous", "scattered"]
@@ -86,13 +100,8 @@ class Vectors:
             return self._int(node.detail)
         if node.op == "bitcast":
             return builder.bitcast(args[0], self.floats if node.kind == "float" else self._ints)
-        if node.op == "where_rarely":
-            # LLVM moves whatever only the rare branch uses into that branch.
-            result = cgutils.alloca_once(builder, self.floats)
-            builder.store(args[2], result)
-            with builder.if_then(self.any(args[0], None), likely=False):
-                builder.store(builder.select(*args), result)
-            return builder.load(result)
+        if node.op == "as_float":
+            return builder.sitofp(args[0], self.floats)
         if node.op in _COMPARISONS:
             compare = builder.icmp_unsigned if args[0].type == self._ints else builder.fcmp_ordered
             return compare(_COMPARISONS[node.op], *args)
@@ -100,6 +109,15 @@ class Vectors:
             return self.apply(node.op, *args)
         names = _ON_ANY | (_ON_FLOATS if node.kind == "float" else _ON_INTS)
         return getattr(builder, names[node.op])(*args)
+
+    def where_rarely(self, is_needed: Value, condition: Value, rare: Value, usual: Value) -> Value:
+        # LLVM moves whatever only the rare branch uses into that branch.
+        b = self.builder
+        result = cgutils.alloca_once(b, self.floats)
+        b.store(usual, result)
+        with b.if_then(is_needed, likely=False):
+            b.store(b.select(condition, rare, usual), result)
+        return b.load(result)
 
     def apply(self, op: str, *args: Value) -> Value:
         name = f"llvm.{_INTRINSICS[op]}.v{self.lanes}f{8 * ITEM_SIZE[self.dtype]}"
@@ -198,6 +216,30 @@ class Vectors:
             stored = self._masked("load", vector_type, place.address, count, vector_type(None))
         return self._widen(dtype, stored)
 
+    def look_up(self, table: bytes, place: Place, count: Value | None) -> Value:
+        """Index a table of float32 numbers with the bits of 16-bit ones."""
+        b, name = self.builder, "table"
+        if name not in b.module.globals:
+            entries = ir.Constant(ir.ArrayType(I8, len(table)), bytearray(table))
+            cgutils.global_constant(b.module, name, entries).align = CACHE_LINE
+        start = b.ptrtoint(b.module.globals[name], I64)
+
+        def entry(address: Value) -> Value:
+            index = b.zext(self.read(I16, address), I64)
+            return self.read(self.floats.element, b.add(start, b.shl(index, I64(2))))
+
+        if count is None and place.spacing == "contiguous":
+            # One load for each lane is faster than a gather on many CPUs.
+            vector = self.floats(None)
+            for lane in range(self.lanes):
+                value = entry(b.add(place.address, I64(2 * lane)))
+                vector = b.insert_element(vector, value, I32(lane))
+            return vector
+        found = cgutils.alloca_once(b, self.floats, zfill=count is not None)
+        with self._each_lane(place, found, count) as (address, lane):
+            b.store(entry(address), lane)
+        return b.load(found)
+
     def store(self, dtype: str, vector: Value, place: Place, count: Value | None) -> None:
         vector, b = self._narrow(dtype, vector), self.builder
         if place.spacing == "uniform":
@@ -242,8 +284,13 @@ class Vectors:
         builder, singles = self.builder, self._vector_of(ir.FloatType())
         if dtype == "bool":
             return builder.icmp_unsigned("!=", stored, stored.type(None))
-        if dtype == "integer":
-            return builder.zext(stored, self._ints)
+        if dtype in ("int32", "int64"):
+            if ITEM_SIZE[dtype] <= ITEM_SIZE[self.dtype]:
+                return builder.sext(stored, self._ints)
+            # A label that does not fit must not wrap around, and so name a class.
+            narrow = builder.trunc(stored, self._ints)
+            fits = builder.icmp_signed("==", builder.sext(narrow, stored.type), stored)
+            return builder.select(fits, narrow, self._int(-(2**31)))
         if dtype == "bfloat16":
             bits = builder.shl(builder.zext(stored, self._vector_of(I32)), self._repeated(I32(16)))
             stored = builder.bitcast(bits, singles)
@@ -260,15 +307,33 @@ class Vectors:
         vector = builder.fptrunc(vector, self._vector_of(ir.FloatType()))
         if dtype == "float16":
             return builder.bitcast(builder.fptrunc(vector, self._vector_of(ir.HalfType())), shorts)
-        if dtype == "bfloat16":
-            # Round to even by carrying into the upper half; a NaN's payload must not carry.
-            nan, one, half, sixteen = (self._repeated(I32(n)) for n in (0x7FC00000, 1, 0x7FFF, 16))
-            is_nan = builder.fcmp_unordered("uno", vector, vector)
-            bits = builder.select(is_nan, nan, builder.bitcast(vector, nan.type))
-            is_odd = builder.and_(builder.lshr(bits, sixteen), one)
-            rounded = builder.add(builder.add(bits, half), is_odd)
-            return builder.trunc(builder.lshr(rounded, sixteen), shorts)
-        return vector
+        return self._to_bfloat16(vector) if dtype == "bfloat16" else vector
+
+    def _to_bfloat16(self, singles: Value) -> Value:
+        b = self.builder
+        if not (CONVERTS_BFLOAT16 and self.dtype == "float32"):
+            return self._rounded_to_upper_half(singles)
+        halves, lanes = (
+            ir.VectorType(_BFloat(), self.lanes),
+            ir.VectorType(ir.IntType(1), self.lanes),
+        )
+        result = cgutils.alloca_once(b, self._vector_of(I16))
+        b.store(b.bitcast(b.fptrunc(singles, halves), self._vector_of(I16)), result)
+        # The CPU's own conversion takes a subnormal number for 0.
+        name = f"llvm.is.fpclass.v{self.lanes}f32"
+        is_subnormal = self._call(name, lanes, [singles, I32(_SUBNORMAL_CLASSES)])
+        with b.if_then(self.any(is_subnormal, None), likely=False):
+            b.store(self._rounded_to_upper_half(singles), result)
+        return b.load(result)
+
+    def _rounded_to_upper_half(self, singles: Value) -> Value:
+        """Round to even by carrying into the upper half. A NaN's payload must not carry."""
+        b = self.builder
+        quiet, one, half, sixteen = (self._repeated(I32(n)) for n in (2**22, 1, 0x7FFF, 16))
+        bits = b.bitcast(singles, one.type)
+        rounded = b.add(b.add(bits, half), b.and_(b.lshr(bits, sixteen), one))
+        bits = b.select(b.fcmp_unordered("uno", singles, singles), b.or_(bits, quiet), rounded)
+        return b.trunc(b.lshr(bits, sixteen), self._vector_of(I16))
 
     def _int(self, value: int) -> Value:
         return self._repeated(self._ints.element(value))

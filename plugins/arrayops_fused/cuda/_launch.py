@@ -17,7 +17,9 @@ from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, s
 _WARP = 32
 _LOAD_BYTES = 16
 _FEWEST_THREADS = 256  # in a block
-_SEGMENT = 4 * RUN * MOST_THREADS  # a longer row is shared among blocks
+# One block makes all the passes over a row in one launch, so later ones can find it in the cache. A
+# row that is longer than any language model's vocabulary is shared among blocks.
+_LONGEST_WHOLE_ROW, _SEGMENT = 2**18, 4 * RUN * MOST_THREADS
 _FOLD_PIECE = 1024  # rows that a warp adds up, in so few rounds that it needs no compensation
 _ENOUGH_ITEMS = 2**17  # to fill a GPU with teams of one
 _ENOUGH_BLOCKS = 256
@@ -141,7 +143,7 @@ def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Loop]) -> _Sizes:
         rounds = math.ceil(lanes / (loops[0].size * members * kernel.width))
     else:
         members = shares = min(_power_of_two(row / RUN), MOST_THREADS)
-        segments = min(math.ceil(segment_size / _SEGMENT), MOST_THREADS)
+        segments = min(math.ceil(row / _SEGMENT), MOST_THREADS) if row > _LONGEST_WHOLE_ROW else 1
         segment_size = math.ceil(segment_size / (segments * shares * RUN)) * shares * RUN
         if not kernel.is_along:  # neighbouring threads take neighbouring rows
             low = min(_power_of_two(items), _WARP)

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from arrayops.plugin import Node
+from arrayops.plugin import ITEM_SIZE, Node
 from arrayops_fused._lowering import REDUCTIONS
 from arrayops_fused._schedule import Pass
 
@@ -23,13 +23,15 @@ _FORMATS = {
     "float16": "Float16",
     "bfloat16": "BFloat16",
     "bool": "Bool",
-    "integer": "Position",
+    "int32": "Int32",
+    "int64": "Int64",
 }
 _EXPRESSIONS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",
     "divide": "{} / {}",
+    "divide_bounded": "divide_bounded({}, {})",
     "negative": "-{}",
     "abs": "fabs({})",
     "sqrt": "sqrt({})",
@@ -45,6 +47,7 @@ _EXPRESSIONS = {
     "shift_left": "{} << {}",
     "shift_right": "{} >> {}",
     "bitcast": "bitcast({})",
+    "as_float": "as_float({})",
     "row_sum": "{} + {}",
     "row_dot": "fma({1}, {2}, {0})",
     "row_max": "fmax({}, {})",
@@ -78,6 +81,12 @@ class Kernel(NamedTuple):
         return sum(node.op == "number" for node in self.nodes) // 2 * 2 + 2
 
     @property
+    def is_half(self) -> bool:
+        """Whether it works in float32, and rounds every output to 16 bits."""
+        outputs = self.dtypes[-len(self.outputs) :]
+        return self.dtype == "float32" and all(ITEM_SIZE[dtype] == 2 for dtype in outputs)
+
+    @property
     def most_totals(self) -> int:
         return max(len(each.reductions) for each in self.passes)
 
@@ -94,6 +103,7 @@ def source(kernel: Kernel) -> str:
         "ARRAYS": len(kernel.dtypes),
         "NUMBERS": kernel.number_count,
         "ALONG": kernel.is_along,
+        "IS_HALF": kernel.is_half,
         "WALKS": kernel.walks,
         "CHUNK": kernel.chunk,
         "WIDTH": kernel.width,
@@ -158,8 +168,10 @@ class _Writer:
             if each.reductions:
                 yield from self._reduce(level, each)
         yield from self._give(in_row=False)
-        if any(self.nodes[index].in_row for index in kernel.outputs):
-            yield from self._visit("team.for_each_entry(", self._give(in_row=True), ");")
+        outputs = enumerate(kernel.outputs, len(kernel.dtypes) - len(kernel.outputs))
+        if arrays := [array for array, index in outputs if self.nodes[index].in_row]:
+            call = f"team.for_each_output({arrays[0]}, "
+            yield from self._visit(call, self._give(in_row=True), ");")
 
     def _per_row(self, indices: tuple[int, ...]) -> Iterator[str]:
         for index in self._loads(indices):
@@ -209,8 +221,20 @@ class _Writer:
     def _per_entry(self, each: Pass, last_lines: list[str]) -> Iterator[str]:
         if not self.kernel.resident_runs:
             yield from self._fetch(self._loads(each.body))
-        assignments = map(self._assignment, self._computed(each.body))
-        yield from _block("EACH(i, WIDTH) {", [*assignments, *last_lines])
+        computed = self._computed(each.body)
+        whole = _block("EACH(i, WIDTH) {", [*map(self._assignment, computed), *last_lines])
+        rare = [i for i in computed if self.nodes[i].op == "where_rarely"]
+        rare = [i for i in rare if not self.nodes[self.nodes[i].args[0]].in_row]
+        if not (rare and self.kernel.is_along and not self.kernel.resident_runs):
+            yield from whole
+            return
+        # A whole team takes the same branch, and the compiler drops the guards from the usual one.
+        conditions = {
+            self._name(self.nodes[i].args[0]).replace("i % ROWS", "0"): None for i in rare
+        }
+        usual = [self._assignment(index, is_usual=index in rare) for index in computed]
+        yield from _block(f"if ({' | '.join(conditions)}) {{", whole, "} else {")
+        yield from _block("", _block("EACH(i, WIDTH) {", [*usual, *last_lines]))[1:]
 
     def _visit(self, call: str, lines: Iterable[str], closing: str) -> list[str]:
         return _block(f"{call}[&](i64 entry, int slot) {{", lines, f"}}{closing}")
@@ -236,10 +260,11 @@ class _Writer:
         dtype = self.kernel.dtypes[array]
         return "Working" if dtype == self.kernel.dtype else _FORMATS[dtype]
 
-    def _assignment(self, index: int) -> str:
+    def _assignment(self, index: int, is_usual: bool = False) -> str:
         node, name = self.nodes[index], self._name(index)
-        declaration = f"const {_KINDS[node.kind]} " if name == f"v{index}" else ""
-        return f"{declaration}{name} = {_EXPRESSIONS[node.op].format(*map(self._name, node.args))};"
+        declaration = f"[[maybe_unused]] const {_KINDS[node.kind]} " if name == f"v{index}" else ""
+        expression = "{2}" if is_usual else _EXPRESSIONS[node.op]
+        return f"{declaration}{name} = {expression.format(*map(self._name, node.args))};"
 
     def _name(self, index: int) -> str:
         node = self.nodes[index]

@@ -1,4 +1,4 @@
-// Conversions of 16-bit floats. They use PTX so that the CUDA toolkit's headers are not needed.
+// What 16-bit floats need. These use PTX so that the CUDA toolkit's headers are not needed.
 
 __device__ inline float from_float16(unsigned short bits) {
   float x;
@@ -22,4 +22,10 @@ __device__ inline unsigned short to_bfloat16(float x) {
   const unsigned bits = x == x ? __float_as_uint(x) : 0x7FC00000;
   return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 #endif
+}
+
+// 1 / x to within 1 ULP, in one instruction. Both must be normal numbers.
+__device__ inline float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }

@@ -11,6 +11,9 @@ DEVICE float bitcast(unsigned x) { return __uint_as_float(x); }
 DEVICE double bitcast(u64 x) { return __longlong_as_double(x); }
 DEVICE unsigned bitcast(float x) { return __float_as_uint(x); }
 DEVICE u64 bitcast(double x) { return __double_as_longlong(x); }
+DEVICE Float as_float(Int x) { return int(x); }
+// An exact division takes about ten instructions. A 16-bit result does not need its last bit.
+DEVICE Float divide_bounded(Float x, Float y) { return IS_HALF ? x * rough_reciprocal(y) : x / y; }
 DEVICE Float infinity() { return __uint_as_float(0x7F800000); }
 DEVICE Float not_a_number() { return __uint_as_float(0x7FC00000); }
 DEVICE i64 smaller(i64 x, i64 y) { return x < y ? x : y; }
@@ -52,10 +55,17 @@ struct Bool {
   static DEVICE Stored narrow(Float x) { return x != 0; }
 };
 
-struct Position {
+struct Int32 {
   using Stored = unsigned;
   using Word = unsigned;
-  static DEVICE Int widen(Stored bits) { return bits; }
+  static DEVICE Int widen(Stored bits) { return int(bits); }
+};
+
+struct Int64 {
+  using Stored = u64;
+  using Word = u64;
+  // A label that does not fit in 32 bits must not wrap around, and so name a class.
+  static DEVICE Int widen(Stored bits) { return i64(bits) == int(bits) ? int(bits) : 1 << 31; }
 };
 
 // A strided range of elements: the first one's address, the stride in bytes, and how many exist.
@@ -63,6 +73,7 @@ struct Place {
   char* first;
   i64 stride;
   int count;
+  bool is_inner;  // whether the row goes on for a whole packet on both sides
 };
 
 // N elements in their storage format. They are widened only when used, so that loads can overlap.
@@ -92,6 +103,20 @@ class Packet {
     word = (i % PER_WORD ? word : 0) | Word(bits) << shift(i);
   }
 
+  // Reads a misaligned packet of 16 bytes as two aligned ones, and shifts it out of them. Most rows
+  // are misaligned if their length is odd, and a load for each element would saturate the L1 cache.
+  DEVICE void load_shifted(const char* first) {
+    const int offset = u64(first) % 16;
+    const Words low = *(const Words*)(first - offset), high = *(const Words*)(first - offset + 16);
+    Word both[2 * WORDS];
+    EACH(i, WORDS) both[i] = low.at[i], both[WORDS + i] = high.at[i];
+    EACH(i, WORDS + WORDS / 2) both[i] = offset & 8 ? both[i + WORDS / 2] : both[i];
+    if (WORDS == 4) EACH(i, WORDS + 1) both[i] = offset & 4 ? both[i + 1] : both[i];
+    EACH(i, WORDS) {
+      words.at[i] = PER_WORD > 1 ? (u64(both[i + 1]) << 32 | both[i]) >> offset % 4 * 8 : both[i];
+    }
+  }
+
  public:
   DEVICE auto operator[](int i) const { return Format::widen(bits(i)); }
 
@@ -101,6 +126,8 @@ class Packet {
   DEVICE void load(Place place) {
     if (is_whole(place)) {
       words = *(const Words*)place.first;
+    } else if (BYTES == 16 && place.is_inner && place.stride == i64(sizeof(Stored))) {
+      load_shifted(place.first);
     } else {
       EACH(i, N) set_bits(i, i < place.count ? *(const Stored*)(place.first + i * place.stride) : 0);
     }

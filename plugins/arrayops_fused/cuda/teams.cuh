@@ -15,6 +15,7 @@ constexpr int ROWS = ALONG ? 1 : WIDTH;  // the number of rows that a thread wor
 [[maybe_unused]] constexpr int SLOTS = RESIDENT_RUNS ? RESIDENT_RUNS * RUN / WIDTH : 1;
 constexpr bool MAY_SPLIT = HAS_RUNS && !RESIDENT_RUNS && !WALKS;
 constexpr bool TAKES_TURNS = MAY_SPLIT && !ALONG;  // a thread may have several shares
+constexpr bool STREAMS = ALONG && !RESIDENT_RUNS;  // each pass reads the row again
 constexpr int WARP = 32;
 
 // The kernel's argument, as _launch.py packs it. Arrays list the operands and then the outputs.
@@ -51,7 +52,7 @@ DEVICE Float exchange(Float x, int distance) {
 class Team {
   const Call& call;
   char* bases[ARRAYS];
-  i64 item, lane;
+  i64 item, lane, row_end;
   int member, round = 0;
 
   DEVICE bool exists() const { return item < call.items; }
@@ -100,7 +101,7 @@ class Team {
   }
 
  public:
-  DEVICE Team(const Call& call) : call(call) {
+  DEVICE Team(const Call& call) : call(call), row_end(call.row) {
     const int low_bits = call.low_bits, member_bits = call.member_bits, thread = threadIdx.x;
     member = thread >> low_bits & ((1 << member_bits) - 1);
     item = i64(blockIdx.x) * (blockDim.x >> member_bits) +
@@ -118,12 +119,13 @@ class Team {
   }
 
   // How many of the WIDTH values at this entry exist.
-  DEVICE int count(i64 entry) const { return count_of(ALONG ? call.row - entry : call.lanes - lane); }
+  DEVICE int count(i64 entry) const { return count_of(ALONG ? row_end - entry : call.lanes - lane); }
 
   DEVICE Place at(int array, i64 entry) const {
     const i64 stride = ALONG ? call.row_strides[array] : call.lane_strides[array];
     char* row = bases[array] + (ALONG ? 0 : lane * stride);
-    return {row + entry * call.row_strides[array], stride, count(entry)};
+    const bool is_inner = STREAMS && exists() && entry >= WIDTH && entry + 2 * WIDTH <= call.row;
+    return {row + entry * call.row_strides[array], stride, count(entry), is_inner};
   }
 
   // Locates this row's element in an array with one element per row. Only one thread writes it.
@@ -137,6 +139,25 @@ class Team {
   template <class Visit>
   DEVICE void for_each_entry(Visit visit) const {
     for (int turn = 0; turn < turns(); ++turn) for_share(first_share() + turn, visit, [] {});
+  }
+
+  // The last pass has no sum whose order matters. So a long row's first chunk is cut short, which
+  // aligns the later ones in the given output.
+  template <class Visit>
+  DEVICE void for_each_output(int array, Visit visit) {
+    if constexpr (STREAMS) {
+      const i64 stride = call.row_strides[array], gap = -u64(bases[array]) % 16;
+      const i64 back = stride > 0 && stride <= 8 && gap ? WIDTH - int(gap) / int(stride) % WIDTH : 0;
+      const i64 start = blockIdx.y * call.segment_size;
+      const i64 end = blockIdx.y + 1 < call.segments ? start + call.segment_size - back : call.row;
+      _Pragma("unroll 1")
+      for (i64 chunk = start + member * CHUNK - back; chunk < end; chunk += call.shares * CHUNK) {
+        row_end = smaller(chunk + CHUNK, call.row);
+        visit(chunk < 0 ? 0 : chunk, 0);
+      }
+    } else {
+      for_each_entry(visit);
+    }
   }
 
   // Makes one pass over the row, in which `visit` adds to `totals`. Bit n of MAXIMA is set if the

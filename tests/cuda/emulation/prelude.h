@@ -50,3 +50,8 @@ inline unsigned short to_bfloat16(float x) {
   const unsigned bits = __float_as_uint(x), rest = bits & 0xFFFF, upper = bits >> 16;
   return x != x ? 0x7FFF : upper + (rest > 0x8000 || (rest == 0x8000 && upper % 2));
 }
+inline float rough_reciprocal(float x) {  // the farther of the two floats that PTX allows
+  const float nearest = 1 / x, excess = __builtin_fmaf(nearest, x, -1);
+  if (!(excess < 0 || excess > 0)) return nearest;
+  return __uint_as_float(__float_as_uint(nearest) + (excess > 0 ? -1 : 1));
+}
