@@ -8,7 +8,7 @@ from functools import partial
 from unittest.mock import patch
 
 import peers
-import torch
+import torch._functorch.config
 from compilers import COMPILERS, DTYPES
 from speed import SQUARE
 from tables import header, row
@@ -33,7 +33,7 @@ def compiled(contenders, op, dtype, is_kernel):
 
 
 def main():
-    torch.compiler.config.force_disable_caches = True  # the two differ only in what is patched
+    torch._functorch.config.enable_autograd_cache = False  # the two differ only in what is patched
     header("1024×1024", *(f"`{name}` {dtype}" for name in COMPILERS for dtype in DTYPES))
     for name in OPS:
         cells = []

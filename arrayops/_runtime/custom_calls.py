@@ -18,7 +18,10 @@ _COSTLY = {"exp", "expm1", "gaussian", "log", "log1p", "tanh"}
 
 
 def is_worth_a_kernel(program: Program, dtypes: Mapping[Any, str]) -> bool:
-    """A compiler does better with a cheap elementwise formula, by fusing it with its neighbours."""
+    """A compiler does better with a cheap elementwise formula, by fusing it with its neighbours.
+
+    benchmarks/fusion.py measures that.
+    """
     (job, views), *later = program.steps
     if later or job.axes or job.is_pairwise:
         return True

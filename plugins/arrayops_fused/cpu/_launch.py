@@ -24,6 +24,7 @@ from arrayops_fused.cpu._xla import for_xla
 from arrayops_numpy import address
 
 _WORTH_A_THREAD = 2**16  # elements; with fewer, waking a thread takes longer than the work
+_WORTH_A_MEMBER = 2**14  # the same for a library's own team, whose threads are usually awake
 _LONG_WORK = 2**31  # primitives for each thread, which take from 0.01 to 0.2 s
 _MEMORY_WORK = 32  # an element that comes from memory costs as much as this many primitives
 _MOST_FOLD_SCRATCH = 2**23  # bytes for each thread
@@ -55,6 +56,7 @@ class CpuEngine(FusedEngine):
             words.extend([loop.size, *loop.strides])
         elements = math.prod(nest.shape)
         most_threads = max(min(sizes.tasks, elements // _WORTH_A_THREAD), 1)
+        most_members = max(min(sizes.tasks, elements // _WORTH_A_MEMBER), 1)
         work = elements * (len(kernel.nodes) + (0 if nest.is_pairwise else _MEMORY_WORK))
         stages, total_bytes = 1, 0
         if kernel.is_segmented and kernel.reductions:
@@ -63,7 +65,9 @@ class CpuEngine(FusedEngine):
         function = compiled(kernel)
         head = function.address, words.buffer_info()[0]
         owners, length = (function, words), work // _LONG_WORK
-        return _Launch(head, owners, most_threads, length, scratch_bytes, total_bytes, stages)
+        return _Launch(
+            head, owners, most_threads, most_members, length, scratch_bytes, total_bytes, stages
+        )
 
 
 class _Launch(NamedTuple):
@@ -72,6 +76,7 @@ class _Launch(NamedTuple):
     owners: Any
     """The objects that keep those addresses valid."""
     most_threads: int
+    most_members: int
     length: int
     """On this many threads or fewer, it runs for long enough that Ctrl-C should stop it."""
     scratch_bytes: int
@@ -82,11 +87,13 @@ class _Launch(NamedTuple):
     workspace_bytes: int = 0
 
     def run(self, addresses: Sequence[int], numbers: Sequence[float], library: Threads) -> None:
-        head, _, threads, length, scratch_bytes, total_bytes, stages, _ = self
+        head, _, threads, members, length, scratch_bytes, total_bytes, stages, _ = self
         openmp, totals = None, 0
+        if members > 1:
+            openmp = library.openmp()
+            threads = members if openmp else threads
         if threads > 1:
             threads = min(threads, library.thread_count() or default_thread_count())
-            openmp = library.openmp()
         if scratch_bytes or total_bytes:
             memory = np.empty(_ALIGNMENT + total_bytes + threads * scratch_bytes, np.uint8)
             totals = (address(memory) + _ALIGNMENT - 1) & -_ALIGNMENT
