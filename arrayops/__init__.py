@@ -34,6 +34,7 @@ from arrayops._ops.logspace.xlogy import xlog1py, xlogy
 from arrayops._ops.losses.cross_entropy import binary_cross_entropy_with_logits, cross_entropy
 from arrayops._ops.losses.entropy import entropy_with_logits
 from arrayops._ops.losses.kl_div import kl_div_with_logits
+from arrayops._ops.losses.linear_cross_entropy import linear_cross_entropy
 from arrayops._ops.norms.norms import (
     cosine_similarity,
     layer_norm,
@@ -42,6 +43,7 @@ from arrayops._ops.norms.norms import (
     vector_norm,
 )
 from arrayops._ops.pairwise.distances import cdist, safe_sqrt
+from arrayops._ops.pairwise.kernel_sums import kernel_logsumexp, kernel_matmul
 from arrayops._ops.pairwise.kernels import matern, rbf
 from arrayops._runtime.dispatch import explain, jvp, vjp
 
@@ -59,10 +61,13 @@ __all__ = [
     "gelu",
     "hookimpl",
     "jvp",
+    "kernel_logsumexp",
+    "kernel_matmul",
     "kl_div_with_logits",
     "layer_norm",
     "leaky_relu",
     "leaky_relu_backward",
+    "linear_cross_entropy",
     "log1mexp",
     "log_cosh",
     "log_sigmoid",

@@ -33,8 +33,10 @@ class Differentiable(Protocol):
     def value(self, arrays: Sequence[Array]) -> Any:
         """The op's result."""
 
-    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
-        """The op's result, and some statistics of each row that make a later `vjp` faster."""
+    def forward(
+        self, arrays: Sequence[Array], wanted: Sequence[bool]
+    ) -> tuple[Any, Sequence[Array]]:
+        """The op's result, and statistics that make a later `vjp` with this `wanted` faster."""
 
     def vjp(
         self,

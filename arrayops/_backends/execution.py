@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from arrayops._base.dtypes import ITEM_SIZE
 from arrayops._base.errors import Decline
 from arrayops._base.shapes import along
 from arrayops._base.typing import Array, Shape
@@ -19,6 +20,15 @@ RunTile: TypeAlias = Callable[[Job, Sequence[Array]], Sequence[Array]]
 # 32 MB, and tiles of a sixteenth of the largest array keep them under twice that array.
 _TILE_SIZE = 2**18
 _TILE_FRACTION = 16
+# A job that calls ops has few temporaries, and a matrix product is slow on a small tile.
+_LEAST_TILE_BYTES, _MOST_TILE_BYTES = 2**22, 7 * 2**22
+
+
+class Product(NamedTuple):
+    """left @ right, which is left for later so that it can be added to a total piece by piece."""
+
+    left: Array
+    right: Array
 
 
 class Execution:
@@ -73,6 +83,10 @@ class Execution:
         """The most elements that a tile of a pairwise job may have."""
         largest = max(math.prod(each.shape) for each in (*arrays, *job.results))
         mapped_size: int = self.adapter.compiler_part.mapped_size()
+        if job.calls_ops:
+            size = ITEM_SIZE[job.dtype]
+            most = min(max(largest * size // 4, _LEAST_TILE_BYTES), _MOST_TILE_BYTES)
+            return most // (size * mapped_size)
         return max(_TILE_SIZE // mapped_size, largest // _TILE_FRACTION)
 
     def in_tiles(
@@ -147,16 +161,21 @@ class Execution:
         is_known = all(isinstance(size, int) for size in job.shape)
         if is_known and math.prod(job.shape) <= self.pair_limit(job, arrays):
             return False
-        return job.reuses_terms or any(
-            result.shape[axis] == 1 and job.shape[axis] != 1
-            for result in job.results
-            for axis in job.free_axes
+        return (
+            job.reuses_terms
+            or job.calls_ops
+            or any(
+                result.shape[axis] == 1 and job.shape[axis] != 1
+                for result in job.results
+                for axis in job.free_axes
+            )
         )
 
     def _run_pairs(
         self, evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
     ) -> Sequence[Array]:
-        adapter = self.adapter
+        adapter, sums_in_place = self.adapter, job.sums_in_place
+        job = job._replace(sums_in_place=False)
         # In a trace, tiles would make the graph grow with the size.
         if adapter.is_traced(arrays) or math.prod(job.shape) <= self.pair_limit(job, arrays):
             return evaluate(adapter, job, arrays, numbers)
@@ -170,9 +189,46 @@ class Execution:
 
         limit = self.pair_limit(job, arrays)
         tile = tile_shape(job.shape, job.free_axes, limit)
+        if sums_in_place and not adapter.is_recording(arrays):
+            job = job._replace(sums_in_place=True)
+            totals = self._in_place(partial(evaluate, adapter, numbers=numbers), tile, job, arrays)
+            dtypes = [adapter.dtype(dtype) for _, dtype in job.results]
+            return [*map(partial(adapter.namespace.astype, copy=False), totals, dtypes)]
         return self.in_tiles(
             run, tile_shape(tile, job.axes if job.reducer else (), limit), job, arrays
         )
+
+    def _in_place(
+        self, run: RunTile, tile: Shape, job: Job, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        """Run a job in tiles, and add each one's parts to totals that are allocated once."""
+        adapter, xp, axes = self.adapter, self.adapter.namespace, job.free_axes
+        target = {"dtype": adapter.dtype(job.dtype), "device": adapter.placement(arrays[0])}
+        totals = [xp.zeros(shape, **target) for shape, _ in job.results]
+        job = job._replace(results=(*[ArraySpec(shape, job.dtype) for shape, _ in job.results],))
+        for starts in product(*(range(0, job.shape[axis], tile[axis]) for axis in axes)):
+            part, operands, spans = job, arrays, []
+            for axis, start in zip(axes, starts, strict=True):
+                spans.append(slice(start, min(start + tile[axis], job.shape[axis])))
+                part, operands = part.section(operands, axis, start, spans[-1].stop)
+            values = list(run(part, operands))
+            for total in totals:
+                index = [
+                    slice(None) if n == 1 else s for s, n in zip(spans, total.shape, strict=False)
+                ]
+                self._add(total, index, values.pop(0))
+        return totals
+
+    def _add(self, total: Array, index: list[slice], value: Array | Product) -> None:
+        if not isinstance(value, Product):
+            total[(*index, ...)] += value
+            return
+        xp, (left, right) = self.adapter.namespace, value
+        size, step = left.shape[-2], max(_TILE_SIZE * 4 // max(right.shape[-1], 1), 1)
+        for start in range(0, size, step):
+            rows = slice(start, min(start + step, size))
+            piece = total[(*index, rows, ...)]
+            piece += xp.reshape(xp.matmul(left[..., rows, :], right), piece.shape)
 
     # Lazy libraries
 

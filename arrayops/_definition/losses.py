@@ -4,7 +4,7 @@ The terms stay in the working dtype, so the result is rounded once and no 16-bit
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -46,6 +46,11 @@ class Loss(Op):
         # A vmap may add leading axes later, and the reduction must keep those.
         options["reduced_ndim"] = len(specs["logits"].shape)
 
+    def class_count(self, shapes: Mapping[str, Shape], options: Arguments) -> int:
+        """The number of classes, for a call with labels."""
+        count: int = shapes["logits"][options["axis"][0]]
+        return count
+
     def _check_shapes(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         # Logits of (n, 1) with a target of (n,) would silently give the mean of n² terms.
         check_fit(shapes_of(specs), specs["logits"].shape)
@@ -59,8 +64,8 @@ class Loss(Op):
         if options["reduction"] == "none":
             return program.add(step)
         step, divisor = self._with_divisor(program, step, options)
-        (terms,) = program.add(_unrounded(step))
-        return [_reduce(program, step, options, terms, divisor)]
+        (terms,) = program.add(unrounded(step))
+        return [reduce_terms(program, step, options, terms, divisor)]
 
     def _gradients(
         self,
@@ -75,8 +80,8 @@ class Loss(Op):
             step, divisor = self._with_divisor(program, step, options)
             grad = View("cotangent", collapsed(step.job.shape, _reduced_axes(options)))
             if options["reduction"] == "mean":
-                terms = _unrounded(step)
-                grad = _over_terms(program, terms, options, _per_term, grad, **divisor)
+                terms = unrounded(step)
+                grad = over_terms(program, terms, options, per_term, grad, **divisor)
             extra = {"cotangent": grad, **_mean_for_rule(program, step, options, divisor, wrt)}
         return super()._gradients(program, step, specs, options, wrt, **extra)
 
@@ -87,13 +92,13 @@ class Loss(Op):
             return super()._tangent(program, step, options, wrt)
         step, divisor = self._with_divisor(program, step, options)
         extra = _mean_for_rule(program, step, options, divisor, wrt)
-        (terms,) = super()._tangent(program, _unrounded(step), options, wrt, **extra)
-        return [_reduce(program, step, options, terms, divisor)]
+        (terms,) = super()._tangent(program, unrounded(step), options, wrt, **extra)
+        return [reduce_terms(program, step, options, terms, divisor)]
 
     def _with_divisor(
         self, program: Program, step: Step, options: Arguments
     ) -> tuple[Step, dict[str, View]]:
-        """The step of the terms, and the operands from which `_per_term` finds their divisor."""
+        """The step of the terms, and the operands from which `per_term` finds their divisor."""
         return step, {}
 
 
@@ -139,14 +144,14 @@ class ClassLoss(Loss, Rowwise):
     def _with_divisor(
         self, program: Program, step: Step, options: Arguments
     ) -> tuple[Step, dict[str, View]]:
-        job, unrounded = step.job, _unrounded(step)
+        job, terms = step.job, unrounded(step)
         if options["reduction"] != "mean" or not dict(job.constants)["has_labels"]:
             return step, {}
         if ("weight", None) in job.constants:
             return step, {"target": step.operands[job.names.index("target")]}
-        (weights,) = program.add(step.varied(_label_weight, unrounded.job.results, {}))
-        scale = _over_terms(program, unrounded, options, _weight_scale, weights)
-        total = _over_terms(program, unrounded, options, _total_weight, weights, scale=scale)
+        (weights,) = program.add(step.varied(_label_weight, terms.job.results, {}))
+        scale = over_terms(program, terms, options, _weight_scale, weights)
+        total = over_terms(program, terms, options, _total_weight, weights, scale=scale)
         return step.varied(job.formula, job.results, {"weight_scale": scale}), {"divisor": total}
 
 
@@ -179,7 +184,7 @@ def _reduced_axes(options: Arguments) -> tuple[int, ...]:
     return tuple(range(-options["reduced_ndim"], 0))
 
 
-def _unrounded(step: Step) -> Step:
+def unrounded(step: Step) -> Step:
     """The step with its result in the working dtype."""
     job = step.job
     return Step(job._replace(results=(ArraySpec(job.results[0].shape, job.dtype),)), step.operands)
@@ -191,18 +196,18 @@ def _mean_for_rule(
     """Class weights are in a mean's divisor too, so their derivative needs the mean itself."""
     if not divisor or "weight" not in wrt:
         return {}
-    step = _unrounded(step)
-    return {"mean": _reduce(program, step, options, program.add(step)[0], divisor)}
+    step = unrounded(step)
+    return {"mean": reduce_terms(program, step, options, program.add(step)[0], divisor)}
 
 
-def _reduce(
+def reduce_terms(
     program: Program, step: Step, options: Arguments, terms: View, divisor: dict[str, View]
 ) -> View:
     formula = SUM.combine if options["reduction"] == "sum" else _mean
-    return _over_terms(program, step, options, formula, terms, **divisor)
+    return over_terms(program, step, options, formula, terms, **divisor)
 
 
-def _over_terms(
+def over_terms(
     program: Program,
     step: Step,
     options: Arguments,
@@ -219,7 +224,7 @@ def _over_terms(
     return program.add(Step(job, tuple(operands.values())))[0]
 
 
-def _per_term(
+def per_term(
     xp: Math, terms: Array, divisor: Array = None, target: Array = None, **numbers: Any
 ) -> tuple[Array]:
     """A total over its divisor, or 0 if there is nothing to take the mean of.
@@ -238,5 +243,5 @@ def _mean(xp: Math, terms: Array, **divisor: Any) -> tuple[Array]:
     # are summed both as they are and scaled down.
     total, shrunk = xp.row_sum(terms), xp.row_sum(terms * 2.0**-40)
     fits = xp.isfinite(total)
-    (mean,) = _per_term(xp, xp.where(fits, total, shrunk), **divisor)
+    (mean,) = per_term(xp, xp.where(fits, total, shrunk), **divisor)
     return (mean * xp.where(fits, 1.0, 2.0**40),)

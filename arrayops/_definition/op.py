@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from arrayops._base.dtypes import working_dtype
@@ -69,6 +69,8 @@ class Op:
 
     is_pairwise: ClassVar[bool] = False
     reuses_terms: ClassVar[bool] = False
+    calls_ops: ClassVar[bool] = False
+    """If so, its formulas take a `Tile` in place of `xp`, and its vjp is also given `wrt`."""
     shape_options: ClassVar[tuple[str, ...]] = ()
     """The options that only say how arrays line up. The formula is not given them."""
 
@@ -92,6 +94,10 @@ class Op:
 
     # Before a call
 
+    def named_arguments(self, given: Arguments) -> Arguments:
+        """The op's arguments, given those of its public function."""
+        return given
+
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         """Refuse arguments that do not fit together, and put `axis` in its plain form."""
         broadcast(shapes_of(specs))
@@ -113,6 +119,10 @@ class Op:
         size = math.prod([shapes[self.data[0]][axis] for axis in axes])
         return type(size) is not int or size >= _WORTH_SAVING
 
+    def saves_gradients(self, options: Arguments) -> bool:
+        """Whether "forward" takes a `wrt`, and its statistics are the gradients for a cotangent of 1."""
+        return False
+
     def lower(
         self,
         specs: Specs,
@@ -125,7 +135,7 @@ class Op:
         Its inputs are the arrays, followed by a vjp's cotangent or by a jvp's tangents.
         """
         if direction in ("forward", "backward"):
-            return self._with_statistics(specs, options, wrt)
+            return self._with_statistics(specs, options, wrt, direction == "forward")
         extra = ["cotangent"] if direction == "vjp" else [f"d_{name}" for name in wrt]
         program = Program((*specs, *extra), {})
         step = self._value_step(program, specs, options)
@@ -136,7 +146,7 @@ class Op:
             views = self._values(program, step, options)
         else:
             views = self._tangent(program, step, options, wrt)
-        shape = self.result_shape(step.job.shape, options)
+        shape = self.result_shape(step.job.results[0].shape, options)
         program.outputs = [View(view.source, shape) for view in views]
         return program
 
@@ -148,13 +158,18 @@ class Op:
         return ()
 
     def result_shape(self, shape: Shape, options: Arguments) -> Shape:
-        """The shape of the result, given the shape that the operands broadcast to."""
+        """The shape of the result, given that of the job's value."""
         return shape
 
     def formula_options(self, specs: Specs, options: Arguments) -> Arguments:
         """What the formula takes besides arrays."""
         others = ("dtype", *self.shape_options)
         return {name: value for name, value in options.items() if name not in others}
+
+    def _job_shapes(self, views: Mapping[str, View], options: Arguments) -> tuple[Shape, Shape]:
+        """The shapes of the job and of its value."""
+        shape = broadcast({name: view.shape for name, view in views.items()})
+        return shape, collapsed(shape, self.row_axes(options)) if self.reduces else shape
 
     def _value_step(self, program: Program, specs: Specs, options: Arguments) -> Step:
         numbers: list[tuple[str, int | None]] = []
@@ -166,15 +181,15 @@ class Op:
             else:
                 constants.append((name, value))
         views, axes = self.views(specs, options), self.row_axes(options)
-        shape = broadcast({name: view.shape for name, view in views.items()})
+        shape, result_shape = self._job_shapes(views, options)
         data_dtype = specs[self.data[0]].dtype
         dtype = options.get("dtype", data_dtype)
-        result = ArraySpec(collapsed(shape, axes) if self.reduces else shape, dtype)
+        result = ArraySpec(result_shape, dtype)
         results = (result, result) if options.get("return_sign") else (result,)
         is_plain = self.reducer and len(results) == 1
         is_plain = is_plain and all(options.get(name, True) is None for name in self.parameters)
         job = Job(
-            _formula_of(self, "value", ()),
+            formula_of(self, "value", ()),
             tuple(views),
             shape,
             axes,
@@ -186,11 +201,14 @@ class Op:
             self.reuses_terms,
             self.reducer if is_plain else None,
             self.subtracts_operands,
+            self.calls_ops,
         )
         return Step(job, tuple(views.values()))
 
-    def _with_statistics(self, specs: Specs, options: Arguments, wrt: tuple[str, ...]) -> Program:
-        program = self.lower(specs, options, "vjp" if wrt else "value", wrt)
+    def _with_statistics(
+        self, specs: Specs, options: Arguments, wrt: tuple[str, ...], is_forward: bool
+    ) -> Program:
+        program = self.lower(specs, options, "value" if is_forward else "vjp", wrt)
         index, step = next(
             (index, step)
             for index, step in reversed([*enumerate(program.steps)])
@@ -198,13 +216,13 @@ class Op:
         )
         # They are those that the data's gradient needs, whichever gradients are wanted later.
         job, dtypes = step.job, {name: spec.dtype for name, spec in specs.items()}
-        count = job.names.index("cotangent") if wrt else len(job.names)
-        job = job._replace(formula=_formula_of(self, "value", ()), names=job.names[:count])
+        count = len(job.names) if is_forward else job.names.index("cotangent")
+        job = job._replace(formula=formula_of(self, "value", ()), names=job.names[:count])
         value, shape = Step(job, step.operands[:count]), job.per_row_shape
-        rule = _formula_of(self, "vjp", tuple([name for name in self.data if name in job.names]))
+        rule = formula_of(self, "vjp", tuple([name for name in self.data if name in job.names]))
         vjp = value.varied(rule, (), {"cotangent": View("", shape if self.reduces else job.shape)})
         statistics = statistics_of(value, vjp, dtypes)
-        if wrt:
+        if not is_forward:
             program.steps[index], names = resuming(step, statistics, dtypes)
             program.inputs += tuple(names)
         else:
@@ -234,7 +252,7 @@ class Op:
             ArraySpec(view.shape, specs[source].dtype if sources.count(source) == 1 else working)
             for source, view in zip(sources, views.values(), strict=True)
         )
-        parts = program.add(step.varied(_formula_of(self, "vjp", tuple(views)), results, extra))
+        parts = program.add(step.varied(formula_of(self, "vjp", tuple(views)), results, extra))
         gradients: dict[str, View] = {}
         for source, part in zip(sources, parts, strict=True):
             spec = specs[source]
@@ -250,7 +268,7 @@ class Op:
     ) -> list[View]:
         views = _views_of(step, wrt)
         tangents = {f"d_{name}": View(f"d_{v.source}", v.shape) for name, v in views.items()}
-        formula = _formula_of(self, "jvp", tuple(views))
+        formula = formula_of(self, "jvp", tuple(views))
         return program.add(step.varied(formula, step.job.results[:1], tangents | extra))
 
 
@@ -263,12 +281,14 @@ class _OpFormula:
     wrt: tuple[str, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _formula_of, (self.op, self.direction, self.wrt)
+        return formula_of, (self.op, self.direction, self.wrt)
 
     def __call__(self, xp: Math, **operands: Any) -> Sequence[Array]:
-        if self.direction == "vjp":
+        if self.direction in ("vjp", "forward"):
+            operands |= {"wrt": self.wrt} if self.op.calls_ops else {}
             gradients = self.op.rule.vjp(xp, operands.pop("cotangent"), **operands)
-            return [gradients[name] for name in self.wrt]
+            names = self.wrt if self.direction == "vjp" else ("value", *self.wrt)
+            return [gradients[name] for name in names]
         if self.direction == "jvp":
             tangents = {name: operands.pop(f"d_{name}") for name in self.wrt}
             return (self.op.rule.jvp(xp, tangents, **operands),)
@@ -277,7 +297,7 @@ class _OpFormula:
 
 
 @lru_cache(maxsize=4096)
-def _formula_of(op: Op, direction: Direction, wrt: tuple[str, ...]) -> _OpFormula:
+def formula_of(op: Op, direction: Direction, wrt: tuple[str, ...]) -> _OpFormula:
     """The same object each time, since graphs and compiled code are cached by formula."""
     return _OpFormula(op, direction, wrt)
 
@@ -315,5 +335,5 @@ def public(op: Op) -> Callable[[Function], Function]:
 
 def op_named(name: str) -> Op:
     """A public op, or a variant of one such as "cdist.of_integers"."""
-    public, _, variant = name.partition(".")
-    return getattr(OPS[public], variant) if variant else OPS[public]
+    public, *variants = name.split(".")
+    return reduce(getattr, variants, OPS[public])

@@ -11,13 +11,15 @@ from typing import Any
 
 from arrayops._base.forks import cached_property
 from arrayops._base.shapes import broadcast, fits_in, padded
-from arrayops._base.typing import Arguments, Array, Shape
+from arrayops._base.typing import Arguments, Shape
 from arrayops._definition.op import Op, Specs, shapes_of
 from arrayops._definition.options import positive, positive_or_zero
-from arrayops._formula import Formula, Math, Partials
+from arrayops._formula import Formula, Math
 from arrayops._program import View
 
 _SCALES = ("length_scale", "inverse_length_scale")
+_RESTS = ("x_rest", "y_rest")
+_BY_PAIR = ("amplitude", "nu", "log_v")  # the arrays that have no feature axes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,14 +34,15 @@ class Pairwise(Op):
     @cached_property
     def of_integers(self) -> "Pairwise":
         """The op for integers too large for a float. They come as x + x_rest and y + y_rest."""
-        assert isinstance(self.rule, Partials)
-        return replace(
-            self,
-            name=f"{self.name}.of_integers",
-            parameters=(*self.parameters, "x_rest", "y_rest"),
-            value=partial(_of_offset, self.value),
-            rule=Partials(partial(_of_offset, self.rule.partials)),
-        )
+        op = replace(self, name=f"{self.name}.of_integers", parameters=(*self.parameters, *_RESTS))
+        if self.calls_ops:
+            return op
+        formulas = {name: partial(_of_offset, each) for name, each in vars(self.rule).items()}
+        return replace(op, value=partial(_of_offset, self.value), rule=type(self.rule)(**formulas))
+
+    def depends_on_offsets(self, given: Arguments) -> bool:
+        """Whether the points matter only through x - y."""
+        return not (isinstance(given.get("metric"), str) and given["metric"] == "cosine")
 
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         scale, inverse = (specs.get(name, options.get(name)) for name in _SCALES)
@@ -47,7 +50,11 @@ class Pairwise(Op):
         # A rest has the shape of its points, so an error need not name it.
         specs = {name: spec for name, spec in specs.items() if not name.endswith("_rest")}
         shapes, feature_ndims = shapes_of(specs), options["feature_ndims"]
-        for name in self.data:
+        if shapes.get("nu"):
+            raise ValueError(
+                f"nu has shape {shapes['nu']}; pass a number, or an array with no axes"
+            )
+        for name in ("x", "y"):
             least = feature_ndims + (not options["paired"])
             if name in shapes and len(shapes[name]) < least:
                 raise ValueError(
@@ -56,7 +63,7 @@ class Pairwise(Op):
                 )
         if not options["paired"]:
             _check_features(shapes, feature_ndims)
-        views = _views(self.align(specs, options), options)
+        views = pair_views(Pairwise.align(self, specs, options), options)
         try:
             broadcast({name: view.shape for name, view in views.items()})
         except ValueError:
@@ -69,12 +76,12 @@ class Pairwise(Op):
     def align(self, specs: Specs, options: Arguments) -> dict[str, Shape]:
         shapes, paired = shapes_of(specs), options["paired"]
         own_ndims = dict.fromkeys(shapes, options["feature_ndims"] + (not paired))
-        own_ndims["amplitude"] = 0 if paired else 2
+        own_ndims |= dict.fromkeys(_BY_PAIR, 0 if paired else 2)
         batch_ndims = max(len(shape) - own_ndims[name] for name, shape in shapes.items())
         return {name: padded(each, batch_ndims + own_ndims[name]) for name, each in shapes.items()}
 
     def views(self, specs: Specs, options: Arguments) -> dict[str, View]:
-        return _views(shapes_of(specs), options)
+        return pair_views(shapes_of(specs), options)
 
     def row_axes(self, options: Arguments) -> tuple[int, ...]:
         return tuple(range(-options["feature_ndims"], 0))
@@ -83,19 +90,17 @@ class Pairwise(Op):
         return shape[: len(shape) - options["feature_ndims"]]
 
 
-def _of_offset(
-    formula: Formula, xp: Math, x: Array, y: Array, x_rest: Array, y_rest: Array, **others: Any
-) -> Any:
-    """Every pairwise formula depends on its points only through x - y."""
-    return formula(xp, x=(x - y) + (x_rest - y_rest), y=0.0, **others)
+def _of_offset(formula: Formula, xp: Math, *directions: Any, **operands: Any) -> Any:
+    x, y, x_rest, y_rest = map(operands.pop, ("x", "y", *_RESTS))
+    return formula(xp, *directions, x=(x - y) + (x_rest - y_rest), y=0.0, **operands)
 
 
-def _views(shapes: dict[str, Shape], options: Arguments) -> dict[str, View]:
+def pair_views(shapes: dict[str, Shape], options: Arguments) -> dict[str, View]:
     views, feature_ndims = {}, options["feature_ndims"]
     sources = {"x": "x", "y": "x"} | ({"y_rest": "x_rest"} if "x_rest" in shapes else {})
     for name, source in (sources | {name: name for name in shapes}).items():
         shape = shapes[source]
-        if name == "amplitude":
+        if name in _BY_PAIR:
             shape += (1,) * feature_ndims
         elif not options["paired"]:
             split = len(shape) - feature_ndims - (name in ("y", "y_rest"))

@@ -43,6 +43,15 @@ class Job(NamedTuple):
     """If the job gives one value for each row, this may compute it from parts of the row."""
     subtracts_operands: bool = False
     """Whether the formula may need the difference of two equal entries to be exactly 0."""
+    calls_ops: bool = False
+    """If so, the formula is not traced. It takes tiles of whole rows, and calls ops on them.
+
+    Its arrays may then differ in size along the row's axes, as the factors of a matrix product do.
+    """
+    backend: str = "portable"
+    """What runs those ops."""
+    sums_in_place: bool = False
+    """Whether a sum over the tiles is too large to be added up as a tree."""
 
     @classmethod
     def combining(
@@ -94,15 +103,32 @@ class Job(NamedTuple):
     def without_sizes(self) -> "Job":
         """The job for operands whose sizes are not known yet. `with_sizes_of` restores it.
 
-        A result's shape has 1 for an axis that is summed, and 0 for any other.
+        A size that is not known is None. A result keeps each 1, since it is summed there. A job that
+        calls ops always gets whole rows, so it keeps their sizes too.
         """
-        results = [ArraySpec(tuple(1 if n == 1 else 0 for n in s), t) for s, t in self.results]
-        return self._replace(shape=(), results=tuple(results))
+
+        def mask(shape: Shape) -> Any:
+            kept = self.axes if self.calls_ops else ()
+            return (
+                *[
+                    n if n == 1 or axis in kept else None
+                    for axis, n in enumerate(shape, -len(shape))
+                ],
+            )
+
+        results = [ArraySpec(mask(shape), dtype) for shape, dtype in self.results]
+        return self._replace(shape=mask(self.shape) if self.calls_ops else (), results=(*results,))
 
     def with_sizes_of(self, arrays: Sequence[Array]) -> "Job":
-        shape = broadcast({name: x.shape for name, x in zip(self.names, arrays, strict=True)})
+        shapes = {name: x.shape for name, x in zip(self.names, arrays, strict=True)}
+        if self.calls_ops:
+            row = self.shape[-len(self.axes) :]
+            shapes = {name: (*shape[: -len(row)], *row) for name, shape in shapes.items()}
+        shape = broadcast(shapes)
         results = tuple(
-            ArraySpec(tuple(one or size for one, size in zip(mask, shape, strict=True)), dtype)
+            ArraySpec(
+                (*[size if n is None else n for n, size in zip(mask, shape, strict=True)],), dtype
+            )
             for mask, dtype in self.results
         )
         return self._replace(shape=shape, results=results)

@@ -40,6 +40,10 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
 
+    @property
+    def calls_ops(self) -> bool:
+        return any([step.job.calls_ops for step in self.steps])
+
     def add(self, step: Step) -> list[View]:
         """Append a step, and return its results."""
         index = len(self.steps)

@@ -64,9 +64,12 @@ def convert(op: Op, given: Arguments) -> Converted:
     arguments.pop("dtype", None)
     if asked not in (None, data_dtype):
         arguments["dtype"] = asked
-    if isinstance(op, Pairwise) and any([may_be_rounded(x, working) for x in data.values()]):
+    points = {name: x for name, x in data.items() if name in ("x", "y")}
+    is_pairwise = isinstance(op, Pairwise) and op.depends_on_offsets(given)
+    if is_pairwise and any([may_be_rounded(x, working) for x in points.values()]):
+        assert isinstance(op, Pairwise)
         op, arguments["y_rest"] = op.of_integers, None
-        for name, x in data.items():
+        for name, x in points.items():
             is_whole, rest = adapter_for(x).dtype_name(x) == "integer", f"{name}_rest"
             parts = split_integers(x) if is_whole else (x, np.zeros((1,) * x.ndim))
             values[name], values[rest] = parts
@@ -90,9 +93,9 @@ def convert(op: Op, given: Arguments) -> Converted:
 def with_ambient_dtype(op: Op, given: Arguments) -> Arguments:
     """The arguments, with the dtype that a setting such as autocast asks of a loss."""
     if isinstance(op, Loss) and given["dtype"] is None:
-        kind: Any = type(given["logits"])
+        kind: Any = type(first := given[op.data[0]])
         adapter = registered_adapter(kind)
-        given["dtype"] = adapter and adapter.execution_part.loss_dtype(given["logits"])
+        given["dtype"] = adapter and adapter.execution_part.loss_dtype(first)
     return given
 
 

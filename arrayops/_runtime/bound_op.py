@@ -9,9 +9,10 @@ from typing import Any
 from arrayops._backends.adapter import Adapter, reshape
 from arrayops._backends.execution import Evaluate
 from arrayops._base.typing import Arguments, Array, Shape
+from arrayops._definition.losses import Loss
 from arrayops._definition.op import Direction, Op
 from arrayops._program import ArraySpec, Program, View
-from arrayops._runtime.labels import with_plain_labels
+from arrayops._runtime.labels import as_plain, check_labels
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +40,9 @@ class BoundOp(ABC):
         outputs = self.run(arrays, "value", ())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+    def forward(
+        self, arrays: Sequence[Array], wanted: Sequence[bool]
+    ) -> tuple[Any, Sequence[Array]]:
         return self.value(arrays), ()
 
     def vjp(
@@ -80,22 +83,39 @@ class BoundOp(ABC):
             return arrays[: len(self.names) + 1], "vjp"
         return arrays, "value" if direction == "forward" else direction
 
+    def check_labels(self, adapter: Adapter, arrays: Sequence[Array]) -> None:
+        assert isinstance(self.op, Loss)
+        named = dict(zip(self.names, arrays, strict=False))
+        count = self.op.class_count({name: x.shape for name, x in named.items()}, self.options)
+        check_labels(adapter, named["target"], count, self.options["ignore_index"])
+
     def inputs(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array]:
         """The arrays as a program takes them."""
-        return with_plain_labels(adapter, arrays, self.options) if self.has_labels else arrays
+        if not self.has_labels:
+            return arrays
+        at = self.names.index("target")
+        labels = as_plain(adapter, arrays[at], self.options["ignore_index"])
+        return [*arrays[:at], labels, *arrays[at + 1 :]]
 
     def interpret(
-        self, evaluate: Evaluate, program: Program, adapter: Adapter, arrays: Sequence[Array]
+        self,
+        evaluate: Evaluate,
+        program: Program,
+        adapter: Adapter,
+        arrays: Sequence[Array],
+        run_job: Evaluate | None = None,
     ) -> list[Array]:
-        """Run a program one job at a time, on the library's own arrays."""
+        """Run a program one job at a time: by `run_job`, or else in the library's own way."""
+        run_job = run_job or (lambda adapter, *rest: adapter.execution_part.run(evaluate, *rest))
         values: dict[Any, Array] = dict(
             zip(program.inputs, self.inputs(adapter, arrays), strict=True)
         )
         for index, (job, views) in enumerate(program.steps):
             operands = [reshape(adapter, values[source], shape) for source, shape in views]
             # Tracing refuses whatever is not a primitive, so what runs here runs in a kernel too.
-            job.graph(map(adapter.dtype_name, operands), [True] * len(operands))
-            results = adapter.execution_part.run(evaluate, job, operands, program.numbers)
+            if not job.calls_ops:
+                job.graph(map(adapter.dtype_name, operands), [True] * len(operands))
+            results = run_job(adapter, job, operands, program.numbers)
             values |= {(index, position): result for position, result in enumerate(results)}
         return [reshape(adapter, values[source], shape) for source, shape in program.outputs]
 

@@ -18,7 +18,6 @@ from arrayops._runtime.arguments import check_out, convert, with_ambient_dtype
 from arrayops._runtime.bound_op import specs_of, split
 from arrayops._runtime.choice import DispatchedOp, current_log
 from arrayops._runtime.custom_calls import BoundCall
-from arrayops._runtime.labels import check_labels
 from arrayops._runtime.plans import PlanRunner
 from arrayops._runtime.precision import can_read
 
@@ -74,11 +73,13 @@ class CheckedCall:
         outputs = bound.values(arrays, "value")
         return self._checked(outputs[0] if len(outputs) == 1 else tuple(outputs), arrays)
 
-    def forward(self, bound: DispatchedOp, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+    def forward(
+        self, bound: DispatchedOp, arrays: Sequence[Array], wrt: Sequence[str]
+    ) -> tuple[Any, Sequence[Array]]:
         """The same, and the statistics for a backward pass."""
         if not self.is_cached or self.adapter.is_recording(arrays):
             return self.value(bound, arrays), ()
-        value, statistics = bound.forward(arrays)
+        value, statistics = bound.forward(arrays, [name in wrt for name in bound.names])
         return self._checked(value, arrays), statistics
 
     def _checked(self, result: Any, arrays: Sequence[Array]) -> Any:
@@ -87,9 +88,9 @@ class CheckedCall:
             is_nan = result != result
             if is_nan.any() if is_nan.ndim else is_nan:
                 with prefix_errors(bound.op.name):
-                    check_labels(adapter, arrays, bound.options)
+                    bound.check_labels(adapter, arrays)
         elif bound.has_labels and bound.plans:
-            self.checks_labels_later = can_read(adapter, arrays[1])
+            self.checks_labels_later = can_read(adapter, arrays[bound.names.index("target")])
         return adapter.deliver(result) if self.is_direct else self.deliver(result)
 
     def deliver(self, result: Any) -> Any:
@@ -135,7 +136,7 @@ def prepare(
     if checks_labels or out is not None:
         with prefix_errors(caller):
             if checks_labels:
-                check_labels(adapter, arrays, bound.options)
+                bound.check_labels(adapter, arrays)
             if out is not None:
                 check_out(out, adapter, arrays, call.output_shape, call.dtype)
     return call, bound if log is None else replace(bound, log=log), arrays
@@ -177,7 +178,8 @@ def _check(op: Op, given: Arguments, key: Any) -> tuple[CheckedCall, Arguments]:
             return call, arguments
 
     for name, check_option in op.options.items():
-        options[name] = check_option(name, options[name], usual)
+        if name not in arrays:  # Matérn's ν may be either
+            options[name] = check_option(name, options[name], usual)
     op.check(specs, options, working)
     has_labels = any([specs[name].dtype == "integer" for name in op.labels if name in specs])
     bound = DispatchedOp(op, tuple(specs), options, has_labels, candidates(), {})

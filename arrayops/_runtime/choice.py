@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from arrayops._backends.adapter import Adapter
@@ -14,7 +14,7 @@ from arrayops._backends.registry import PORTABLE, Backend, adapter_for
 from arrayops._base.errors import Decline
 from arrayops._base.typing import Array
 from arrayops._definition.op import Direction
-from arrayops._program import Engine
+from arrayops._program import Engine, Program, Step
 from arrayops._runtime import portable
 from arrayops._runtime.blocks import OnBlocks, evaluate_portably, map_implementation
 from arrayops._runtime.bound_op import BoundOp
@@ -66,8 +66,13 @@ class DispatchedOp(BoundOp):
     plans: dict[Direction, PlanRunner] | None = None
     """Given if the arrays' layouts are fixed. It gains a plan that no earlier backend can take."""
 
-    def forward(self, arrays: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
-        outputs = self.values(arrays, "forward" if self.saves_statistics else "value")
+    def forward(
+        self, arrays: Sequence[Array], wanted: Sequence[bool]
+    ) -> tuple[Any, Sequence[Array]]:
+        if self.op.saves_gradients(self.options) and any(wanted):
+            outputs = self.run(arrays, "forward", (*compress(self.names, wanted),))
+        else:
+            outputs = self.values(arrays, "forward" if self.saves_statistics else "value")
         count = self.value_count
         return outputs[0] if count == 1 else tuple(outputs[:count]), outputs[count:]
 
@@ -84,7 +89,8 @@ class DispatchedOp(BoundOp):
         # An adapter of a wrapper type may have handed over the arrays of another library.
         adapter = adapter_for(arrays[0])
         # Statistics are a plan's own outputs, so their layouts follow from those of the others.
-        key = (direction, wrt, *map(adapter.memory_part.key, arrays[: len(self.names) + 1]))
+        keyed = len(self.names) + 1 if direction == "backward" else None
+        key = (direction, wrt, *map(adapter.memory_part.key, arrays[:keyed]))
         is_traced = None in key and adapter.is_traced(arrays)
         if is_traced and adapter.compiler_part.takes_custom_calls(arrays):
             backend, call = self.custom_call(adapter, arrays, direction, wrt)
@@ -93,8 +99,11 @@ class DispatchedOp(BoundOp):
                 self._note(direction, backend)
                 return outputs
         # A graph, or a further derivative, can only be made of what the library itself computes.
-        if direction == "jvp" or is_traced or adapter.is_recording(arrays):
+        # Of the tangents, only a pairwise op's repay a kernel of their own.
+        is_formula = direction == "jvp" and not self.op.is_pairwise
+        if is_formula or is_traced or adapter.is_recording(arrays):
             arrays, direction = self.without_statistics(arrays, direction)
+            wrt = () if direction == "value" else wrt
             self._note(direction, PORTABLE)
             if not adapter.execution_part.is_lazy:
                 return BoundCall(self, direction, wrt, None, self.symbols or {}).formula(arrays)
@@ -110,14 +119,30 @@ class DispatchedOp(BoundOp):
         program, name, engine = self.lower(adapter, arrays, direction, wrt), PORTABLE, None
         dtypes = dict(zip(program.inputs, map(adapter.dtype_name, arrays), strict=True))
         if direction != "jvp" and is_worth_a_kernel(program, dtypes):
-            request = self._request(adapter, arrays, wrt)
-            for backend in takewhile(lambda each: each.name != PORTABLE, self.backends):
-                if isinstance(answer := backend.offer(request), Engine):
-                    name, engine = backend.name, answer
-                    break
+            name, engine = self._first_engine(adapter, arrays, direction)
         if not engine or (direction == "forward" and len(program.outputs) == self.value_count):
             direction = self.without_statistics(arrays, direction)[1]
+        wrt = () if direction == "value" else wrt
         return name, BoundCall(self, direction, wrt, engine, self.symbols or {})
+
+    def lower(
+        self, adapter: Adapter, arrays: Sequence[Array], direction: Direction, wrt: tuple[str, ...]
+    ) -> Program:
+        program = BoundOp.lower(self, adapter, arrays, direction, wrt)
+        for index, (job, views) in enumerate(program.steps):
+            if job.calls_ops:
+                name, _ = self._first_engine(adapter, arrays, direction)
+                program.steps[index] = Step(job._replace(backend=name), views)
+        return program
+
+    def _first_engine(
+        self, adapter: Adapter, arrays: Sequence[Array], direction: Direction
+    ) -> tuple[str, Engine | None]:
+        request = self._request(adapter, arrays, direction)
+        for backend in takewhile(lambda each: each.name != PORTABLE, self.backends):
+            if isinstance(answer := backend.offer(request), Engine):
+                return backend.name, answer
+        return PORTABLE, None
 
     def _note(self, direction: Direction, backend: str) -> None:
         if self.log is not None and direction != "jvp":
@@ -125,11 +150,11 @@ class DispatchedOp(BoundOp):
                 BackendDecision(self.without_statistics((), direction)[1], backend, None)
             )
 
-    def _request(self, adapter: Adapter, arrays: Sequence[Array], wrt: tuple[str, ...]) -> Request:
-        direction: Any = "vjp" if wrt else "value"
+    def _request(self, adapter: Adapter, arrays: Sequence[Array], direction: Direction) -> Request:
+        asked: Any = "vjp" if direction in ("vjp", "backward") else "value"
         given = [*map(adapter.dtype_name, arrays[: len(self.names)])]
         dtypes = tuple(as_implementation_takes(self, given))
-        return _request(self.op.name, direction, adapter.name, adapter.device(arrays[0]), dtypes)
+        return _request(self.op.name, asked, adapter.name, adapter.device(arrays[0]), dtypes)
 
     def _run_first(
         self,
@@ -140,7 +165,8 @@ class DispatchedOp(BoundOp):
         key: Hashable,
     ) -> Sequence[Array]:
         """Run the first backend that does not decline. Its runner is kept under `key`, if any."""
-        runners, log = {} if key is None else self.runners.setdefault(key, {}), self.log
+        runners = {} if key is None else self.runners.setdefault(key, {})
+        log = None if direction == "jvp" else self.log
         refusals, is_settled = "", self.plans is not None and not wrt
         for backend in self.backends:
             if (runner := runners.get(backend)) is None:
@@ -148,7 +174,9 @@ class DispatchedOp(BoundOp):
                     backend, adapter, arrays, direction, wrt, key is not None
                 )
             if log is not None:  # before the run, which may raise
-                log.append(BackendDecision("vjp" if wrt else "value", backend.name, None))
+                log.append(
+                    BackendDecision(self.without_statistics((), direction)[1], backend.name, None)
+                )
                 entry = len(log) - 1
             outcome = runner if isinstance(runner, Decline) else runner(adapter, arrays)
             if not isinstance(outcome, Decline):
@@ -170,7 +198,7 @@ class DispatchedOp(BoundOp):
         wrt: tuple[str, ...],
         is_kept: bool,
     ) -> Runner | Decline:
-        request = self._request(adapter, arrays, wrt)
+        request = self._request(adapter, arrays, direction)
         answer, is_lazy = backend.offer(request), adapter.execution_part.is_lazy
         is_for_blocks = is_lazy and isinstance(answer, Decline)
         if is_for_blocks:
@@ -179,13 +207,21 @@ class DispatchedOp(BoundOp):
         if isinstance(answer, Decline):
             return answer
 
+        is_ours = isinstance(answer, Engine) or answer is portable.evaluate
+        if direction == "jvp" and not is_ours:
+            return Decline("a backend's function gives no tangents")
+
+        # Row statistics pass only between kernels. Saved gradients serve the formula too.
         is_planned = isinstance(answer, Engine) and not is_lazy
-        program = self.lower(adapter, arrays, direction if is_planned else request.direction, wrt)
+        if not (is_planned or (is_ours and self.op.saves_gradients(self.options))):
+            direction = self.without_statistics((), direction)[1]
+            wrt = () if direction == "value" else wrt
+        program = self.lower(adapter, arrays, direction, wrt)
         # A runner that held this very object would make a cycle, and so be freed late.
         bound = portable.PortableOp(
             self.op, self.names, self.options, self.has_labels, aligned=self.aligned
         )
-        if isinstance(answer, Engine) and not is_lazy:
+        if isinstance(answer, Engine) and not is_lazy and not program.calls_ops:
             run = compiled(answer, program, adapter, self.inputs(adapter, arrays), is_kept)
             if isinstance(run, Decline):
                 # An engine declines only these sizes. As a runner, its answer keeps a later
@@ -195,9 +231,12 @@ class DispatchedOp(BoundOp):
                 return run
             return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
         function: Runner
-        if isinstance(answer, Engine) or answer is portable.evaluate:
-            evaluate: Any = OnBlocks(backend.name, request) if is_lazy else portable.evaluate
-            function = partial(bound.interpret, evaluate, program)
+        if is_ours:
+            on_blocks = OnBlocks(backend.name, request)
+            evaluate: Any = on_blocks if is_lazy else portable.evaluate
+            # An engine still runs the other jobs of a program that calls ops, one at a time.
+            run_job = on_blocks if isinstance(answer, Engine) and not is_lazy else None
+            function = partial(bound.interpret, evaluate, program, run_job=run_job)
         elif is_for_blocks:
             function = partial(map_implementation, backend.name, answer, bound, wrt, program)
         else:

@@ -28,7 +28,7 @@ def bind(
         raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
     given = _defaults(caller, function, len(args), *options).copy()
     given.update(zip(given, args, strict=False), **options)
-    return op, with_ambient_dtype(op, given)
+    return op, with_ambient_dtype(op, op.named_arguments(given))
 
 
 @lru_cache(maxsize=256)
@@ -37,7 +37,7 @@ def _defaults(caller: str, function: Callable[..., Any], count: int, *names: str
     with prefix_errors(f"{caller} of {function.__name__}"):
         bound = inspect.signature(function).bind(*[None] * count, **dict.fromkeys(names))
     bound.apply_defaults()
-    return dict(bound.arguments)
+    return {name: value for name, value in bound.arguments.items() if name != "options"}
 
 
 def vjp(
@@ -51,7 +51,7 @@ def vjp(
     # The op gives gradients in the order of its arrays, which may differ from that of `wrt`.
     in_order = tuple([name for name in bound.names if name in names])
     targets = [(in_order.index(name), _as_given(call, name, given[name], arrays)) for name in names]
-    value, statistics = call.forward(bound, arrays)
+    value, statistics = call.forward(bound, arrays, in_order)
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         with prefix_errors(caller):

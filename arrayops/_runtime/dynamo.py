@@ -45,6 +45,8 @@ def is_reading() -> bool:
 
 def call(entry: str, name: str, /, *args: Any, **options: Any) -> Any:
     if _fits_in_graph(args, options):
+        if "kernel" in options:
+            options["kernel"] = options["kernel"].__name__
         return _in_graph(entry, name, args, options)
     return outside_graph(_ENTRIES[entry], name, *args, **options)
 
@@ -74,6 +76,8 @@ def _in_graph(entry: str, name: str, args: tuple[Any, ...], options: dict[str, A
     """Dynamo leaves this unread; the stage after it records the tensor operations that it runs."""
     if entry == "op":
         options = {key: _kept_symbolic(OPS[name], key, value) for key, value in options.items()}
+    elif "kernel" in options:
+        options = options | {"kernel": _function(options["kernel"])}
     args, options = tree_map(_fixed, (args, options))
     return _ENTRIES[entry](name, *args, **options)
 

@@ -61,6 +61,8 @@ def compiled(
 
     `is_kept` says that the caller's own entry in the cache will hold the result.
     """
+    if program.calls_ops:
+        return Decline("it is not one plan, but a loop over other ops")
     layouts: Any = tuple(map(adapter.memory_part.layout, arrays))
     if None in layouts:
         return Decline("a raw kernel cannot read these arrays")

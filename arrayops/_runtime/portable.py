@@ -5,9 +5,10 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from arrayops._backends.adapter import Adapter, cast, reshape
+from arrayops._backends.execution import Product
 from arrayops._backends.hooks import Implementation, Request, hookimpl
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE
@@ -47,6 +48,8 @@ def evaluate(
     adapter: Adapter, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
 ) -> list[Array]:
     """Compute a whole job at once."""
+    if job.calls_ops:
+        return _evaluate_tile(adapter, job, arrays)
     xp, operands = _LibraryMath(adapter, job, arrays[0]), dict(job.constants)
     for name, length in job.numbers:
         operands[name] = xp.as_array(numbers[name]) if length is None else Numbers(numbers[name])
@@ -60,6 +63,28 @@ def evaluate(
         cast(adapter, xp.sum_to(xp.as_array(value), shape), dtype)
         for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True)
     ]
+
+
+class Tile(NamedTuple):
+    """What a formula that calls ops is given in place of `xp`."""
+
+    adapter: Adapter
+    dtype: str
+    backend: str
+
+
+def _evaluate_tile(adapter: Adapter, job: Job, arrays: Sequence[Array]) -> list[Array]:
+    operands = dict(zip(job.names, arrays, strict=True), **dict(job.constants))
+    values = job.formula(Tile(adapter, job.dtype, job.backend), **operands)
+    results = []
+    for value, (shape, dtype) in zip(values, job.results, strict=True):
+        if isinstance(value, Product) and not job.sums_in_place:
+            value = adapter.namespace.matmul(*value)
+        is_deferred = isinstance(value, Product)
+        results.append(
+            value if is_deferred else cast(adapter, reshape(adapter, value, shape), dtype)
+        )
+    return results
 
 
 _OPERATORS: dict[str, Callable[..., Array]] = {

@@ -26,15 +26,18 @@ def block_size(x: Array) -> int:
     return math.prod(map(max, x.chunks))
 
 
-def common_chunks(arrays: Collection[Array]) -> Chunks:
-    """Chunks that are cut wherever any array is, with no empty block. A size of 1 broadcasts."""
+def common_chunks(arrays: Collection[Array], ndim: int | None = None) -> Chunks:
+    """Chunks that are cut wherever any array is, with no empty block. A size of 1 broadcasts.
+
+    With `ndim`, they are those of only so many leading axes.
+    """
 
     def along(all_chunks: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         spanning = [each for each in all_chunks if sum(each) != 1] or [(1,)]
         cuts = sorted({0, *chain.from_iterable(map(accumulate, spanning))})
         return tuple(stop - start for start, stop in pairwise(cuts)) or (0,)
 
-    return [along(each) for each in zip(*(x.chunks for x in arrays), strict=True)]
+    return [along(each) for each in zip(*(x.chunks[:ndim] for x in arrays), strict=True)]
 
 
 def limited(chunks: Chunks, shape: Shape, limit: int) -> Chunks:
@@ -57,12 +60,15 @@ def rechunked(x: Array, chunks: Chunks) -> Array:
 
 
 def map_blocks(
-    function: Callable[..., Any], arrays: Sequence[Array], results: Sequence[ArraySpec]
+    function: Callable[..., Any],
+    arrays: Sequence[Array],
+    results: Sequence[ArraySpec],
+    whole_ndim: int = 0,
 ) -> list[Array]:
     """Apply a function that takes one block of each array, and returns one block of each result.
 
     Along an axis where a result's shape has a 1, each of its blocks has one entry. Along any other,
-    it is cut as the arrays are.
+    it is cut as the arrays are. The last `whole_ndim` axes are not cut, and may differ in size.
     """
     axes = tuple(range(arrays[0].ndim))
     chunks = [
@@ -75,6 +81,7 @@ def map_blocks(
             axis: (1,) * len(chunks[axis]) if result.shape[axis] == 1 else chunks[axis]
             for axis in axes
         }
+        sizes |= {axis: (result.shape[axis],) for axis in axes[len(axes) - whole_ndim :]}
         meta = meta_from_array(arrays[0]._meta, dtype=result.dtype)
         return da.blockwise(
             function,

@@ -41,6 +41,8 @@ class DaskExecution(Execution):
     def run(
         self, evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
     ) -> Sequence[Array]:
+        if job.calls_ops:
+            return _on_whole_rows(evaluate, job, arrays, numbers)
         chunks = _chunks_for(job, arrays)
         arrays = [rechunked(x, chunks) for x in arrays]
         if job.reducer and any(len(chunks[axis]) > 1 for axis in job.axes):
@@ -60,6 +62,29 @@ class DaskExecution(Execution):
             if axis in job.axes or any(shape[axis] == 1 for shape, _ in job.results):
                 return Decline("a row, or a gradient's sum, lies across blocks")
         return map_blocks(function, [rechunked(x, chunks) for x in arrays], job.results)
+
+
+def _on_whole_rows(
+    evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
+) -> list[Array]:
+    """Give each block whole rows, and add up the results that are sums over the blocks."""
+    whole, free = dict.fromkeys(job.axes, -1), len(job.free_axes)
+    chunks = common_chunks(arrays, free)
+    arrays = [x.rechunk(whole, method="tasks") for x in arrays]
+    arrays = [rechunked(x, [*chunks, *[(n,) for n in x.shape[free:]]]) for x in arrays]
+    summed = [
+        [a for a in job.free_axes if len(chunks[a + len(job.axes)]) > 1 and shape[a] == 1]
+        for shape, _ in job.results
+    ]
+    results = [
+        ArraySpec(shape, job.dtype if axes else dtype)
+        for (shape, dtype), axes in zip(job.results, summed, strict=True)
+    ]
+    parts = _map(evaluate, job._replace(results=(*results,)), arrays, numbers)
+    return [
+        _combined(SUM, [part], axes, result.dtype)[0]
+        for part, axes, result in zip(parts, summed, job.results, strict=True)
+    ]
 
 
 def _chunks_for(job: Job, arrays: Sequence[Array]) -> Chunks:
@@ -183,7 +208,7 @@ def _map(
     evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
 ) -> list[Array]:
     function = partial(_run_on_blocks, evaluate, job.without_sizes(), numbers)
-    return map_blocks(function, arrays, job.results)
+    return map_blocks(function, arrays, job.results, len(job.axes) * job.calls_ops)
 
 
 def _run_on_blocks(

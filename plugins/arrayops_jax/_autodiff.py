@@ -34,12 +34,12 @@ def _value(op: Differentiable, known: Any, *arrays: Array) -> Any:
 def _value_and_tangent(op: Differentiable, primals: Sequence[Any], dots: Sequence[Any]) -> Any:
     (value, *arrays), (_, *tangents) = primals, dots
     statistics: Sequence[Array] = ()
+    moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)}
     if value is None:
-        value, statistics = op.forward(as_arrays(arrays))
+        value, statistics = op.forward(as_arrays(arrays), [i in moving for i in range(len(arrays))])
     # A higher derivative uses the rule again. Inside a scan, JAX differentiates `value` instead.
     value = _value(op, value, *arrays)
     first, *others = value if isinstance(value, tuple) else (value,)
-    moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)}
     if moving:
         rule = _Rule(op, tuple(moving), len(statistics))
         tangent = _TANGENT.bind(*arrays, *statistics, *moving.values(), rule=rule)
@@ -85,7 +85,7 @@ def _transpose(grad: Any, *operands: Any, rule: _Rule) -> list[Any]:
     grad, *arrays = as_arrays([grad, *arrays])
     linear = [i for i, v in zip(rule.moving, tangents, strict=True) if ad.is_undefined_primal(v)]
     wanted = [index in linear for index in range(len(arrays))]
-    gradients = rule.op.vjp(arrays, grad, wanted, statistics)
+    gradients = rule.op.vjp(arrays, grad, wanted, statistics if linear == [*rule.moving] else ())
     return [None] * (len(arrays) + len(statistics)) + [
         sharded_like(gradients[i], arrays[i]) if i in linear else None for i in rule.moving
     ]

@@ -29,7 +29,7 @@ class JaxExecution(Execution):
     def run(
         self, evaluate: Evaluate, job: Job, arrays: Sequence[Array], numbers: Mapping[str, Any]
     ) -> Any:
-        is_traced = has_tracer(arrays)
+        is_traced, job = has_tracer(arrays), job._replace(sums_in_place=False)
         # A rule that autodiff calls later can close over coefficients only if they are constants.
         fixed = {name: numbers[name] for name, length in job.numbers if length and is_traced}
         free = {n: np.array(numbers[n], job.dtype) for n, _ in job.numbers if n not in fixed}

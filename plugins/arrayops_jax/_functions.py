@@ -7,6 +7,7 @@ sum of products by over 100.
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -95,5 +96,6 @@ def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
 NAMESPACE = SimpleNamespace(
     **vars(jnp)
     | {f.__name__: f for f in (astype, expm1, log1p, tanh)}
+    | {"matmul": partial(jnp.matmul, precision="highest")}  # on a GPU, the default drops digits
     | {f.__name__: _in_any_dtype(f) for f in (jnp.asarray, jnp.full)}
 )

@@ -62,7 +62,7 @@ class UntransformedOpFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, op: Differentiable, *tensors: Tensor) -> Any:
-        result, statistics = op.forward(tensors)
+        result, statistics = op.forward(tensors, ctx.needs_input_grad[1:])
         OpFunction.setup_context(ctx, (op, *tensors), output := _unviewed(result))
         # A hook on saved tensors may move or round those, so the statistics are not among them.
         ctx.statistics = statistics
@@ -77,6 +77,16 @@ def apply_op(op: Differentiable, *tensors: Tensor) -> Any:
 
 
 Computation = Callable[..., Sequence[Tensor]]
+
+
+def _vjp_in_floats(function: Computation, tensors: Sequence[Tensor]) -> Any:
+    """torch.func.vjp refuses integers, such as labels."""
+
+    def of_floats(*floats: Tensor) -> Sequence[Tensor]:
+        given = iter(floats)
+        return function(*[next(given) if x.is_floating_point() else x for x in tensors])
+
+    return torch.func.vjp(of_floats, *[x for x in tensors if x.is_floating_point()])
 
 
 class Checkpoint(torch.autograd.Function):
@@ -94,16 +104,19 @@ class Checkpoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        pullback = torch.func.vjp(ctx.function, *ctx.saved_tensors)[1]
-        return None, *pullback(list(grads))
+        gradients = iter(_vjp_in_floats(ctx.function, ctx.saved_tensors)[1](list(grads)))
+        return None, *[
+            next(gradients) if x.is_floating_point() else None for x in ctx.saved_tensors
+        ]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor) -> tuple[Tensor, ...]:
         # Forward mode does not nest outside torch.func, so transpose the pullback, which is linear.
         with outer_tangents(ctx.saved_tensors) as tensors:
-            values, pullback = torch.func.vjp(ctx.function, *tensors)[:2]
+            values, pullback = _vjp_in_floats(ctx.function, tensors)
             pushforward = torch.func.vjp(pullback, [torch.zeros_like(each) for each in values])[1]
-            return tuple(pushforward(tangents)[0])
+            moving = [v for v, x in zip(tangents, tensors, strict=True) if x.is_floating_point()]
+            return tuple(pushforward(tuple(moving))[0])
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], function: Computation, *tensors: Tensor) -> Any:

@@ -18,6 +18,11 @@ def normal_tail(u):
     return (a + 4) * mp.exp(a * a / 2) * mp.ncdf(-a)
 
 
+def gamma_ratio(square):
+    mu = mp.sqrt(square)
+    return (mp.loggamma(1 - mu) - mp.loggamma(1 + mu)) / mu
+
+
 # name, what it approximates, the function, its interval, and the term counts of the two dtypes
 FITS = [
     ("EXP", "(e^r - 1 - r) / r² for |r| <= ln(2) / 2", exp_remainder, (-0.3467, 0.3467), (5, 10)),
@@ -28,6 +33,13 @@ FITS = [
         normal_tail,
         (-1, 36 / 44),
         (11, 23),
+    ),
+    (
+        "GAMMA_RATIO",
+        "log(Γ(1 - μ) / Γ(1 + μ)) / μ in μ², for |μ| <= 1/2",
+        gamma_ratio,
+        (0, 0.25),
+        (9, 14),
     ),
 ]
 

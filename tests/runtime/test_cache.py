@@ -244,6 +244,8 @@ def test_labels_of_any_layout_reach_a_repeat_whether_or_not_one_is_ignored(libra
     for last in (1, -1, 2):
         labels = library.xp.broadcast_to(library.xp.asarray([[0], [3], [last]]), (3, 4))
         got = ao.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
+        mean = ao.cross_entropy(logits, labels, ignore_index=-1)
+        assert float(mean) == pytest.approx(float(got.sum()) / int((labels >= 0).sum()))
         wanted = -library.read(ao.log_softmax(logits))[range(3), :, [0, 3, last]]
         wanted[2] *= last >= 0
         np.testing.assert_allclose(library.read(got), wanted, 1e-6)

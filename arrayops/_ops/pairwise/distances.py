@@ -12,7 +12,8 @@ from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DTyp
 from arrayops._definition import Bounds, Op, Pairwise, Rowwise, public
 from arrayops._definition.options import count, flag, one_of
 from arrayops._formula import Formula, Math, Partials, Products
-from arrayops._ops.guards import power_of_two
+from arrayops._ops.guards import nan_or_zero, power_of_two
+from arrayops._ops.pairwise.cosine import cosine_distance, cosine_partials
 from arrayops._runtime.dispatch import dispatch
 
 PAIR_OPTIONS = {"feature_ndims": count, "paired": flag}
@@ -134,14 +135,23 @@ DIRECTION: Rowwise = Rowwise(
 
 
 def _cdist(xp: Math, x: Array, y: Array, metric: str) -> Array:
+    if metric == "cosine":
+        return cosine_distance(xp, x, y)
     offset = x - y
+    if metric == "cityblock":
+        return xp.row_sum(xp.abs(offset))
     return _length(xp, offset) if metric == "euclidean" else xp.row_sum(offset * offset)
 
 
 def _cdist_partials(xp: Math, x: Array, y: Array, metric: str) -> dict[str, Array]:
+    if metric == "cosine":
+        return cosine_partials(xp, x, y)
     offset = x - y
     if metric == "euclidean":
         slope = xp.apply(DIRECTION, x=offset)
+    elif metric == "cityblock":
+        sign = xp.where(offset > 0.0, 1.0, xp.where(offset < 0.0, -1.0, 0.0))
+        slope = sign + xp.row_sum(nan_or_zero(xp, offset))
     else:  # a NaN in one feature makes the pair's whole gradient NaN
         slope = offset * xp.where(xp.isnan(xp.row_sum(offset * offset)), math.nan, 2.0)
     return {"x": slope, "y": -slope}
@@ -149,7 +159,7 @@ def _cdist_partials(xp: Math, x: Array, y: Array, metric: str) -> dict[str, Arra
 
 CDIST = Pairwise(
     name="cdist",
-    options={"metric": one_of("euclidean", "sqeuclidean"), **PAIR_OPTIONS},
+    options={"metric": one_of("euclidean", "sqeuclidean", "cosine", "cityblock"), **PAIR_OPTIONS},
     value=_cdist,
     rule=Partials(_cdist_partials),
     bounds=Bounds(value=3, first=3, second=12, half=0.505, plus_sqrt_d=True),
@@ -161,7 +171,7 @@ def cdist(
     x: Data[ArrayT],
     y: ArrayLike | None = None,
     /,
-    metric: Literal["euclidean", "sqeuclidean"] = "euclidean",
+    metric: Literal["euclidean", "sqeuclidean", "cosine", "cityblock"] = "euclidean",
     *,
     feature_ndims: int = 1,
     paired: bool = False,
@@ -177,8 +187,9 @@ def cdist(
         Points, of shape (..., n, *features).
     y : array_like, optional
         Points, of shape (..., m, *features). The default is `x`.
-    metric : {"euclidean", "sqeuclidean"}, default "euclidean"
-        The Euclidean distance, or its square.
+    metric : {"euclidean", "sqeuclidean", "cosine", "cityblock"}, default "euclidean"
+        The Euclidean distance; its square; 1 minus the cosine of the angle, which is 1 beside a
+        vector of zeros; or the sum of the features' absolute differences.
     feature_ndims : int, default 1
         The number of feature axes. With 0, each point is a scalar.
     paired : bool, default False

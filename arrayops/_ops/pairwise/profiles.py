@@ -12,6 +12,7 @@ from arrayops._definition import Op, Rowwise
 from arrayops._formula import Math, Numbers, Partials, Products, polynomial, tail_factor, tail_shift
 from arrayops._ops.pairwise.bessel import Constants, unpacked
 from arrayops._ops.pairwise.distances import DIRECTION, guarded_sqrt, guarded_sqrt_slope
+from arrayops._ops.pairwise.smoothness import log_slope_in_nu, parts
 
 CLOSED_FORMS = (0.5, 1.5, 2.5, math.inf)
 
@@ -36,8 +37,13 @@ def _significand(xp: Math, t: Array) -> Array:
     return xp.exp(xp.nonpositive(t + tail_shift(xp, t)))
 
 
-def profile(nu: float | Numbers) -> Profile:
-    return _Closed(nu) if isinstance(nu, float) else _AnyOrder(nu)
+def profile(nu: float | Numbers | Array) -> Profile:
+    return _AnyOrder(nu) if isinstance(nu, Numbers) else log_profile(nu)
+
+
+def log_profile(nu: float | Array) -> "_Closed | ArrayOrder":
+    """A profile that also has `log` and `log_gradient`, which hold where the kernel underflows."""
+    return _Closed(nu) if isinstance(nu, float) else ArrayOrder(nu)
 
 
 # Closed forms, for ν = 0.5, 1.5, 2.5 and inf. Each is a polynomial times an exponential.
@@ -91,6 +97,22 @@ class _Closed(NamedTuple):
         if self.nu == 0.5:  # this correlation is smooth in the distance, but not in s
             return -self.correlation(xp, s), xp.apply(DIRECTION, x=offset)
         return 2 * self._stretch * _correlation_slope(xp, self._stretch * s, self.nu), offset
+
+    def log(self, xp: Math, s: Array) -> Array:
+        if self.nu == math.inf:
+            return -0.5 * s
+        z = math.sqrt(self._stretch) * guarded_sqrt(xp, s)
+        if self.nu == 0.5:
+            return -z
+        return xp.log1p(z if self.nu == 1.5 else z + s * (5 / 3)) - z
+
+    def log_gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        if self.nu in (0.5, math.inf):
+            return -1.0, xp.apply(DIRECTION, x=offset) if self.nu == 0.5 else offset
+        z = math.sqrt(self._stretch) * guarded_sqrt(xp, s)
+        if self.nu == 1.5:
+            return -3.0 / (1.0 + z), offset
+        return -1.0 / (0.6 + s / (1.0 + z)), offset
 
 
 # Any other ν. bessel.py describes the near and far forms, and computes their coefficients.
@@ -168,3 +190,53 @@ class _AnyOrder(NamedTuple):
 
     def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
         return 1.0, xp.apply(_ANY_GRADIENT, x=offset, nu=self.nu)
+
+
+# A ν that is an array. smoothness.py has its formula.
+
+
+def _array_correlation(xp: Math, x: Array, nu: Array) -> Array:
+    exponent, factor = parts(xp, x, nu, "exponent", "factor")
+    return factor * _significand(xp, exponent)
+
+
+def _array_slope(xp: Math, x: Array, nu: Array) -> Array:
+    exponent, slope = parts(xp, x, nu, "exponent", "slope")
+    return slope * _significand(xp, exponent)
+
+
+_ARRAY_CORRELATION = Op(
+    name="array_correlation",
+    parameters=("nu",),
+    value=_array_correlation,
+    rule=Partials(
+        lambda xp, x, nu: {"x": _array_slope(xp, x, nu), "nu": ArrayOrder(nu).slope_in_nu(xp, x)}
+    ),
+)
+
+
+class ArrayOrder(NamedTuple):
+    nu: Array
+
+    def tail(self, xp: Math, s: Array) -> Array:
+        return tail_factor(xp, *parts(xp, s, self.nu, "exponent"))
+
+    def correlation(self, xp: Math, s: Array) -> Array:
+        return xp.apply(_ARRAY_CORRELATION, x=s, nu=self.nu)
+
+    def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        return 2.0 * _array_slope(xp, s, self.nu), offset
+
+    def slope_in_nu(self, xp: Math, s: Array) -> Array:
+        return self.log_slope_in_nu(xp, s) * self.correlation(xp, s)
+
+    def log(self, xp: Math, s: Array) -> Array:
+        exponent, factor = parts(xp, s, self.nu, "exponent", "factor")
+        return exponent + xp.log(factor)
+
+    def log_gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        factor, slope = parts(xp, s, self.nu, "factor", "slope")
+        return 2.0 * slope / factor, offset
+
+    def log_slope_in_nu(self, xp: Math, s: Array) -> Array:
+        return log_slope_in_nu(xp, s, self.nu)

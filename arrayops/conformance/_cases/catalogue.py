@@ -21,7 +21,8 @@ from arrayops.conformance._cases.family import Family
 from arrayops.conformance._cases.losses import Classes, Divergence, Entropy, TwoClasses
 from arrayops.conformance._cases.norms import Layers, VectorPairs, Vectors
 from arrayops.conformance._cases.oracle import Formula
-from arrayops.conformance._cases.pairs import Distances, Kernels
+from arrayops.conformance._cases.pair_sums import KernelLogSums, KernelProducts, LinearLayers
+from arrayops.conformance._cases.pairs import Distances, Kernels, Matern
 from arrayops.conformance._cases.products import Products
 from arrayops.conformance._cases.rows import MeanRows, Rows, RowsBackward, Scans, WeightedRows
 from arrayops.conformance._cases.user_function import UserFunction
@@ -83,6 +84,7 @@ _GELUS = _each("approximate", "none", "tanh")
 _PROBABILITIES = Elementwise(into_domain=lambda x: 0.5 + np.sin(x) / 2.1, landmarks=(0.5, 1))
 _NEGATIVES = Elementwise(into_domain=lambda x: -np.abs(x), landmarks=(-math.log(2),))
 _ORDERS = _each("nu", 2.5, math.inf, 1.5, 0.5, 0.01, 1.0, 200.0, 1.7)
+_METRICS = _each("metric", "euclidean", "cosine", "cityblock", "sqeuclidean")
 _LOGARITHMS = ("x1", "x2")
 
 _LISTED = [
@@ -123,9 +125,12 @@ _LISTED = [
     OpUnderTest(ao.cosine_similarity, norms.cosine_similarity, VectorPairs()),
     OpUnderTest(ao.layer_norm, norms.layer_norm, Layers(("weight", "bias"))),
     OpUnderTest(ao.rms_norm, norms.rms_norm, Layers(("weight",))),
-    OpUnderTest(ao.cdist, pairs.cdist, Distances(_each("metric", "euclidean", "sqeuclidean"))),
+    OpUnderTest(ao.cdist, pairs.cdist, Distances(_METRICS)),
     OpUnderTest(ao.rbf, pairs.rbf, Kernels()),
-    OpUnderTest(ao.matern, pairs.matern, Kernels(_ORDERS)),
+    OpUnderTest(ao.matern, pairs.matern, Matern(_ORDERS)),
+    OpUnderTest(ao.kernel_matmul, pairs.kernel_matmul, KernelProducts()),
+    OpUnderTest(ao.kernel_logsumexp, pairs.kernel_logsumexp, KernelLogSums()),
+    OpUnderTest(ao.linear_cross_entropy, losses.linear_cross_entropy, LinearLayers()),
     OpUnderTest(ao.softplus_backward, backward(elementwise.softplus), Backward(_BETAS)),
     OpUnderTest(ao.selu_backward, backward(elementwise.selu), Backward()),
     OpUnderTest(ao.leaky_relu_backward, backward(elementwise.leaky_relu), Backward(_SLOPES)),

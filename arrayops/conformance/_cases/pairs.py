@@ -73,6 +73,16 @@ class Kernels(Distances):
         yield from _scales(format)
 
 
+class Matern(Kernels):
+    def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
+        yield from super().hard_cases(format, full)
+        # Between them, these orders and distances reach each form of the formula for an array.
+        distances = np.r_[0, np.geomspace(0.03, 12, 5 if format == FLOAT64 else 40)]
+        case = _at_distances("ν as an array", format, distances)
+        for nu in (0.3, 2.0, 2.5, 20.0, *(0.02, 0.5, 1.0, 1.5, 8.4, 12.6, 900.0) * full):
+            yield case.varied(f"ν={nu}", nu=format.round(nu))
+
+
 def _case(name: str, format: Format, x: Array, y: Array | None = None, **options: Any) -> Case:
     points = {"x": format.round(x)} | ({} if y is None else {"y": format.round(y)})
     features = math.prod(x.shape[x.ndim - options.get("feature_ndims", 1) :])

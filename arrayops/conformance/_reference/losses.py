@@ -1,13 +1,16 @@
 """References for losses, entropy and divergence. `_cases/edges` covers infinite losses."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from arrayops.conformance._reference import elementwise
-from arrayops.conformance._reference.arithmetic import Axes
+from arrayops.conformance._reference.arithmetic import Axes, floats
 from arrayops.conformance._reference.autodiff import Node, as_node, difference, given, reciprocal
 from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.rows import Axis, Rows, log_softmax
-from arrayops.conformance._reference.terms import Terms
+from arrayops.conformance._reference.terms import Terms, term
 
 _softplus = elementwise.forward(elementwise.softplus)
 
@@ -36,6 +39,18 @@ def cross_entropy(
     share = share + smoothing * kept * reciprocal(kept.sum(axes))
     logs = log_softmax(logits, axis, where).only(rows.live & counted)
     return _reduced(-(share * weight * logs).sum(axes).squeeze(axes), reduction, divisor)
+
+
+def linear_cross_entropy(
+    hidden: Node, weight: Node, target: Array, bias: Node | float = 0.0, **options: Any
+) -> Node:
+    m, features = hidden.m, hidden.shape[-1]
+    products = hidden.reshape((*hidden.shape[:-1], 1, features)) * weight
+    logits = products.sum((-1,)).squeeze((-1,)) + as_node(m, bias)
+    # The library's product may be off by some ULPs of its terms, in a logit and in each gradient.
+    largest = float(np.max(floats(logits.terms.size), initial=0))
+    slack = (4 + math.sqrt(features)) * largest + math.sqrt(logits.value.size)
+    return cross_entropy(logits, target, **options) * Node(term(m, m.array(1), slack))
 
 
 def binary_cross_entropy_with_logits(

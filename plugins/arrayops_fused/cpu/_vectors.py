@@ -302,6 +302,9 @@ class Vectors:
         builder, shorts = self.builder, self._vector_of(I16)
         if dtype == "bool":
             return builder.zext(vector, self._vector_of(I8))
+        if dtype in ("int32", "int64"):
+            resize = builder.sext if ITEM_SIZE[dtype] > ITEM_SIZE[self.dtype] else builder.trunc
+            return resize(vector, self._vector_of(_STORED_AS[dtype]))
         if dtype == self.dtype:
             return vector
         vector = builder.fptrunc(vector, self._vector_of(ir.FloatType()))

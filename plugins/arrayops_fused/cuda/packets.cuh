@@ -59,6 +59,7 @@ struct Int32 {
   using Stored = unsigned;
   using Word = unsigned;
   static DEVICE Int widen(Stored bits) { return int(bits); }
+  static DEVICE Stored narrow(Int x) { return x; }
 };
 
 struct Int64 {
@@ -66,6 +67,7 @@ struct Int64 {
   using Word = u64;
   // A label that does not fit in 32 bits must not wrap around, and so name a class.
   static DEVICE Int widen(Stored bits) { return i64(bits) == int(bits) ? int(bits) : 1 << 31; }
+  static DEVICE Stored narrow(Int x) { return int(x); }
 };
 
 // A strided range of elements: the first one's address, the stride in bytes, and how many exist.
@@ -121,7 +123,8 @@ class Packet {
   DEVICE auto operator[](int i) const { return Format::widen(bits(i)); }
 
   // Elements must be set in order from the first, because a word's first element clears the word.
-  DEVICE void set(int i, Float x) { set_bits(i, Format::narrow(x)); }
+  template <class Value>
+  DEVICE void set(int i, Value x) { set_bits(i, Format::narrow(x)); }
 
   DEVICE void load(Place place) {
     if (is_whole(place)) {

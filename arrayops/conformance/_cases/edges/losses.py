@@ -124,7 +124,20 @@ def _kl_div(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("equal logits", pair(x, x), value=0)
 
 
+def _linear(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    layer = {"hidden": [[0, 0], [nan, 1]], "weight": [[1, 0], [0, 1]], "ignore_index": -1}
+    gradients = {"hidden": [[-0.5, 0.5], [0, 0]], "weight": 0}
+    for reduction, value in (("mean", LOG2), ("none", [LOG2, 0])):
+        arguments = layer | {"target": np.array([0, -1]), "reduction": reduction}
+        yield edge("NaN in an ignored token", arguments, value=value, gradients=gradients)
+    nothing = {"value": 0, "cotangent": inf, "gradients": {"hidden": 0, "weight": 0}}
+    yield edge("all ignored", layer | {"target": np.array([-1, -1])}, **nothing)
+    masked = layer | {"target": np.array([0, -1]), "bias": [0, -inf]}
+    yield edge("a class with a bias of -inf", masked, value=0, gradients={"hidden": 0, "bias": 0})
+
+
 TABLE: Table = {
+    "linear_cross_entropy": _linear,
     "cross_entropy": _cross_entropy,
     "binary_cross_entropy_with_logits": _binary_cross_entropy,
     "entropy_with_logits": _entropy,

@@ -1,0 +1,183 @@
+"""Cross-entropy of a linear layer's logits, which are computed for some tokens at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from arrayops._backends.adapter import reshape
+from arrayops._backends.execution import Product
+from arrayops._base.typing import Array, ArrayLike, ArrayT, Data, DType
+from arrayops._definition import LinearLoss, public
+from arrayops._formula import Products, added
+from arrayops._ops.losses.cross_entropy import CROSS_ENTROPY, Reduction
+from arrayops._runtime.dispatch import dispatch
+from arrayops._runtime.portable import Tile
+from arrayops._runtime.tiles import Call, summed_to, widened
+
+_PIECE = 2**20  # elements of the weight that are widened at a time
+
+
+class _Layer:
+    """A tile's arrays as matrices, with the tokens on one axis. Any axes before it are a vmap's."""
+
+    def __init__(
+        self,
+        tile: Tile,
+        options: Any,
+        token_ndim: int,
+        bias_number: tuple[float | None] = (None,),
+        **arrays: Array,
+    ) -> None:
+        self.tile, self.xp, self._token_ndim = tile, tile.adapter.namespace, token_ndim
+        self._options = {"axis": (-1,), "where": None, "weight": None, **dict(options)}
+        self._options |= {"reduction": "none", "reduced_ndim": 2}
+        self.hidden, self.weight, self._target, self.bias = (
+            self.as_matrix(arrays[name], name) if name in arrays else bias_number[0]
+            for name in ("hidden", "weight", "target", "bias")
+        )
+
+    def as_matrix(self, x: Array, name: str) -> Array:
+        """(tokens, d) for `hidden`, (classes, d) for `weight`, (1, classes) for `bias`."""
+        split = x.ndim - 2 - self._token_ndim
+        batch, rows = tuple(x.shape[:split]), math.prod(x.shape[split:-1])
+        shape = (1, rows) if name == "bias" else (rows, x.shape[-1])
+        x = reshape(self.tile.adapter, x, (*batch, *shape))
+        return x if name in ("weight", "target") else widened(self.tile, x)
+
+    def pieces(self, weight: Array) -> list[slice]:
+        """Ranges of classes, so that no wide copy of a 16-bit weight is ever whole."""
+        adapter, (count, features) = self.tile.adapter, weight.shape[-2:]
+        if adapter.is_traced([weight]) or adapter.is_recording([weight]) or not count:
+            return [slice(None)]
+        step = max(_PIECE // max(features, 1), 1)
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+    def logits(self, hidden: Array, weight: Array) -> Array:
+        parts = [
+            self.xp.matmul(hidden, widened(self.tile, weight[..., piece, :]).mT)
+            for piece in self.pieces(weight)
+        ]
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=-1)
+
+    def loss(self) -> Call:
+        logits = self.logits(self.hidden, self.weight)
+        logits = logits if self.bias is None else logits + self.bias
+        return Call(
+            self.tile, CROSS_ENTROPY, {"logits": logits, "target": self._target}, self._options
+        )
+
+    def counted(self) -> Array:
+        """`hidden`, with 0 for an ignored token, so that its NaN cannot reach the weight's gradient."""
+        if (ignored := self._options["ignore_index"]) is None:
+            return self.hidden
+        return self.xp.where(self._target == ignored, self.xp.zeros_like(self.hidden), self.hidden)
+
+
+def _vjp(tile: Tile, grad: Array | None, wrt: Sequence[str], **operands: Any) -> dict[str, Any]:
+    """The gradients. With no cotangent, they are those of the sum, and the value comes too."""
+    layer, found = _Layer(tile, **operands), dict[str, Any]()
+    loss, xp = layer.loss(), layer.xp
+    if grad is None:
+        found["value"] = loss.value(is_differentiated=True)
+        grad = xp.ones_like(found["value"])
+    else:
+        grad = layer.as_matrix(grad, "cotangent")[..., 0]
+        grad = xp.broadcast_to(grad, loss.shape)
+    in_logits = loss.vjp(grad, ("logits",))["logits"]
+    del loss  # and its logits
+    if "hidden" in wrt:
+        found["hidden"] = added(
+            xp.matmul(in_logits[..., piece], widened(tile, layer.weight[..., piece, :]))
+            for piece in layer.pieces(layer.weight)
+        )
+    if "weight" in wrt:
+        product = Product(in_logits.mT, layer.counted())
+        is_shared = math.prod(layer.weight.shape[:-2]) != math.prod(in_logits.shape[:-2])
+        found["weight"] = (
+            summed_to(tile, xp.matmul(*product), layer.weight.shape) if is_shared else product
+        )
+    if "bias" in wrt:
+        found["bias"] = summed_to(tile, in_logits, layer.bias.shape)
+    return found
+
+
+def _jvp(tile: Tile, tangents: Mapping[str, Array], **operands: Any) -> Array:
+    layer = _Layer(tile, **operands)
+    moving, loss = {name: layer.as_matrix(v, name) for name, v in tangents.items()}, layer.loss()
+    terms = [moving["bias"]] if "bias" in moving else []
+    terms += [layer.logits(moving["hidden"], layer.weight)] if "hidden" in moving else []
+    terms += [layer.logits(layer.hidden, moving["weight"])] if "weight" in moving else []
+    return loss.jvp(
+        {"logits": layer.xp.broadcast_to(added(terms), (*loss.shape, layer.weight.shape[-2]))}
+    )
+
+
+LINEAR_CROSS_ENTROPY = LinearLoss(
+    name="linear_cross_entropy",
+    options=CROSS_ENTROPY.options,
+    value=lambda tile, **operands: _Layer(tile, **operands).loss().value(),
+    rule=Products(_vjp, _jvp),
+    bounds=CROSS_ENTROPY.bounds,
+)
+
+
+@public(LINEAR_CROSS_ENTROPY)
+def linear_cross_entropy(
+    hidden: Data[ArrayT],
+    weight: ArrayLike,
+    target: ArrayLike,
+    /,
+    *,
+    bias: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    dtype: DType = None,
+) -> ArrayT:
+    """Compute `cross_entropy(hidden @ weight.mT + bias, target)` without storing all the logits.
+
+    The logits come from the library's matrix product in the working dtype, so they are never rounded
+    to 16 bits. If a mean or a sum is recorded for autodiff, the call computes its gradients at once.
+
+    Parameters
+    ----------
+    hidden : array_like
+        The tokens' features, of shape (..., features).
+    weight : array_like
+        The linear layer's matrix, of shape (classes, features).
+    target : array_like
+        Integer labels, of shape (...).
+    bias : array_like, optional
+        One number for each class.
+    ignore_index : int, optional
+        A label whose tokens are ignored.
+    label_smoothing : float, default 0.0
+        The share of the target, from 0 to 1, to spread evenly over the classes.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        How to combine the tokens. The mean is over those that are not ignored.
+    dtype : dtype or str, optional
+        The result's dtype, if it is not to be the data's.
+
+    Returns
+    -------
+    array
+        The mean or sum, or with "none" the loss of each token.
+
+    Examples
+    --------
+    >>> linear_cross_entropy(np.array([[5.0, 0.0]]), 10 * np.eye(2), [0])
+    np.float64(1.9287498479639178e-22)
+    """
+    return dispatch(
+        LINEAR_CROSS_ENTROPY,
+        hidden=hidden,
+        weight=weight,
+        target=target,
+        bias=bias,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        reduction=reduction,
+        dtype=dtype,
+    )
