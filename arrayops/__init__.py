@@ -43,7 +43,8 @@ from arrayops._ops.norms.norms import (
     vector_norm,
 )
 from arrayops._ops.pairwise.distances import cdist, safe_sqrt
-from arrayops._ops.pairwise.kernel_sums import kernel_logsumexp, kernel_matmul
+from arrayops._ops.pairwise.kernel_logsumexp import kernel_logsumexp
+from arrayops._ops.pairwise.kernel_matmul import kernel_matmul
 from arrayops._ops.pairwise.kernels import matern, rbf
 from arrayops._runtime.dispatch import explain, jvp, vjp
 

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -110,9 +111,13 @@ def temporaries(op, name):
 def peak_of(function, *args):
     """How much memory a call adds at most, and its results."""
     function(*args)  # compiling is no temporary
+    return peak_growth(partial(function, *args))
+
+
+def peak_growth(function):
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident("VmRSS")
-    results = function(*args)
+    results = function()
     return resident("VmHWM") - before, results
 
 

@@ -97,18 +97,6 @@ def pairs(_):
         ours = partial(ao.matern, x, y, length_scale=1.5)
         versus("Matérn 5/2 over GPyTorch", 10, ours, lambda: kernel(*tensors).to_dense())
 
-    grad = torch.from_numpy(rng.standard_normal((2048, 2048), np.float32))
-
-    def gradient(matrix):
-        return torch.autograd.grad(matrix, kernel.raw_lengthscale, grad)[0]
-
-    versus(
-        "The same, with the length scale's gradient",
-        5,
-        lambda: gradient(ao.matern(*tensors, length_scale=kernel.lengthscale)),
-        lambda: gradient(kernel(*tensors).to_dense()),
-    )
-
     doubles = x.astype(float), y.astype(float)
     versus(
         "Matérn ν=1.7, float64, over scikit-learn",

@@ -35,7 +35,7 @@ def describe(name, thing):
     is_protocol = inspect.isclass(thing) and typing.Protocol in thing.__bases__
     has_signature = inspect.isfunction(thing) or (inspect.isclass(thing) and not is_protocol)
     signature = str(without_annotations(thing)) if has_signature else ""
-    yield name + signature
+    yield name + re.sub(r"<function (\w+) at \w+>", r"\1", signature)
     if inspect.isclass(thing) and not dataclasses.is_dataclass(thing):
         for member, value in vars(thing).items():
             if is_public(member) and inspect.isfunction(value):

@@ -66,6 +66,11 @@ class Op:
     """Whether the formula gives one value for each row, and not one for each entry."""
     reducer: Reducer | None = None
     """Computes the value from parts of a row, in a call with one result and no parameter."""
+    shortcut: Callable[..., Callable[..., Array | None] | None] | None = None
+    """Given the op and a call's specs, options and `Tile`, it may return a faster way to the value.
+
+    That takes the arrays by name, which are eager and on the host. It may still return None.
+    """
 
     is_pairwise: ClassVar[bool] = False
     reuses_terms: ClassVar[bool] = False

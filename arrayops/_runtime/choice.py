@@ -22,6 +22,7 @@ from arrayops._runtime.custom_calls import BoundCall, is_worth_a_kernel
 from arrayops._runtime.implementations import as_implementation_takes, call_implementation
 from arrayops._runtime.labels import are_plain
 from arrayops._runtime.plans import PlanRunner, compiled
+from arrayops._runtime.shortcuts import with_shortcut
 
 Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
 """Computes the outputs from arrays of certain layouts. It holds no array."""
@@ -227,7 +228,9 @@ class DispatchedOp(BoundOp):
                 # An engine declines only these sizes. As a runner, its answer keeps a later
                 # backend's plan from being resized for other sizes.
                 return lambda adapter, arrays: run
-            if not self.has_labels or are_plain(adapter, arrays[1], self.options["ignore_index"]):
+            if not self.has_labels:
+                return with_shortcut(bound, backend.name, adapter, arrays, direction, run)
+            if are_plain(adapter, arrays[self.names.index("target")], self.options["ignore_index"]):
                 return run
             return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
         function: Runner
@@ -237,6 +240,7 @@ class DispatchedOp(BoundOp):
             # An engine still runs the other jobs of a program that calls ops, one at a time.
             run_job = on_blocks if isinstance(answer, Engine) and not is_lazy else None
             function = partial(bound.interpret, evaluate, program, run_job=run_job)
+            function = with_shortcut(bound, backend.name, adapter, arrays, direction, function)
         elif is_for_blocks:
             function = partial(map_implementation, backend.name, answer, bound, wrt, program)
         else:

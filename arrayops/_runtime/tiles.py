@@ -12,7 +12,7 @@ from arrayops._runtime import cache
 from arrayops._runtime.choice import DispatchedOp
 from arrayops._runtime.portable import Tile
 
-_RUN = 64  # terms that a matrix product may add one after another
+_RUN = 32  # terms that a matrix product may add one after another
 _MOST_PARTIAL_SUMS = 2**20
 
 
@@ -46,6 +46,10 @@ class Call:
         value, statistics = self._bound.forward(self._arrays, ())
         self._statistics = tuple(statistics)
         return value
+
+    def values(self) -> Sequence[Array]:
+        """The results of an op that has several, and no derivative."""
+        return self._bound.run(self._arrays, "value", ())
 
     def vjp(self, grad: Array, wrt: Sequence[str]) -> dict[str, Array]:
         names = self._bound.names

@@ -1,36 +1,43 @@
 """Optimal transport between two clouds of points, by Sinkhorn's iteration in log space.
 
-At ε = 0.001, most of e^(-cost/ε) is 0 in float32, and the usual iteration divides by it.
+The cost matrix of 20,000 points would take 1.6 GB, and is never stored. At the last ε, most of
+e^(-cost/ε) is 0 in float32, and the usual iteration divides by it. An argument sets the size.
 """
 
 import math
+import sys
 
 import numpy as np
 
 import arrayops as ao
 
-SCHEDULE = {0.01: 300, 0.001: 2000}  # ε, and its steps; a larger one finds a good start
+SCHEDULE = {0.1: 10, 0.03: 20, 0.01: 70}  # ε, and its steps; a larger one finds a good start
 
 
-def clouds(dtype):
+def clouds(size, dtype):
     rng = np.random.default_rng(0)
-    return rng.random((60, 2)).astype(dtype), (rng.random((80, 2)) + 0.5).astype(dtype)
+    return rng.random((size, 2)).astype(dtype), (rng.random((size, 2)) + 0.5).astype(dtype)
 
 
-def transport(x, y):
-    """The plan that takes equal masses at `x` to equal masses at `y`, and its cost."""
-    cost = ao.cdist(x, y, "sqeuclidean")
-    in_y = np.zeros_like(cost[0])  # with `in_x`, the dual potentials
-    for epsilon, steps in SCHEDULE.items():
-        log_kernel = -cost / epsilon
+def transport(x, y, schedule=SCHEDULE):
+    """The cost of moving equal masses at `x` to equal masses at `y`, and how much mass goes astray."""
+    in_y = np.zeros_like(y[:, 0])  # with `in_x`, the dual potentials
+    for epsilon, steps in schedule.items():
+        scale = math.sqrt(epsilon / 2)  # with this length scale, `rbf` is e^(-‖x - y‖²/ε)
         for _ in range(steps):
-            in_x = -epsilon * (ao.logmatmulexp(log_kernel, in_y / epsilon) + math.log(len(x)))
-            in_y = -epsilon * (ao.logmatmulexp(in_x / epsilon, log_kernel) + math.log(len(y)))
-    plan = ao.softmax(in_x[:, None] / epsilon + log_kernel, axis=0) / len(y)
-    return plan, (plan * cost).sum()
+            logs = ao.kernel_logsumexp(x, y, in_y / epsilon, length_scale=scale)
+            in_x = -epsilon * (logs + math.log(len(x)))
+            logs = ao.kernel_logsumexp(y, x, in_x / epsilon, length_scale=scale)
+            in_y = -epsilon * (logs + math.log(len(y)))
+
+    # The derivative in the length scale is the mean of ‖x - y‖²/scale³ under each point's plan.
+    logs, pullback = ao.vjp(
+        ao.kernel_logsumexp, x, y, in_y / epsilon, length_scale=scale, wrt="length_scale"
+    )
+    masses = np.exp(logs + in_x / epsilon)
+    return pullback(masses)[0] * scale**3, abs(masses - 1 / len(x)).sum()
 
 
 if __name__ == "__main__":
-    for dtype in ("float64", "float32"):
-        plan, cost = transport(*clouds(dtype))
-        print(f"{dtype}: cost {cost:.5f}, mass {plan.sum():.5f}")
+    cost, astray = transport(*clouds(int(sys.argv[1]) if sys.argv[1:] else 20_000, "float32"))
+    print(f"cost {cost:.4f}, with {astray:.2%} of the mass astray")

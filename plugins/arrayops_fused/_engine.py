@@ -166,6 +166,8 @@ class _Planner:
 
         results: list[Any] = [None] * len(job.results)
         layouts = [operand.layout for operand in operands]
+        if job.reuses_terms and any(each.shape == shape for each in layouts):
+            job = job._replace(is_pairwise=False)  # a matrix times a vector is work on its rows
         row, engine = rows[0] if rows else None, self._engine
         for nest, indices in nests(job, row, layouts, engine.folding, engine.rewrite):
             written, inputs = nest.layouts[len(operands) :], []

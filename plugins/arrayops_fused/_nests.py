@@ -101,6 +101,8 @@ def nests(
         if job.is_pairwise and free:
             if fold is None and order is None:
                 lane = max(free, key=lambda each: (min(shape[each], FEW_LANES), each))
+            elif folding.is_selective and (points := _points_to_keep(shape, free, axis, operands)):
+                lane = points[-1]
             elif folding.is_selective and shape[free[-1]] >= _MANY_LANES:
                 lane = free[-1]  # the cotangent is contiguous along this axis
             if lane is not None:
@@ -162,6 +164,19 @@ def _fold_of_pairs(
     others = math.prod(shape[each] for each in free) // shape[axis]
     room = min(_ENOUGH_POINTS // others, _SMALL_PARTIALS // (others * max(row_size, 1)))
     return axis, max(min(shape[axis] // _MANY_LANES, room), 1)
+
+
+def _points_to_keep(
+    shape: Shape, free: Sequence[int], fold: int | None, operands: Sequence[Layout]
+) -> list[int]:
+    """Axes whose points a vector can hold while the summed points pass by, one at a time.
+
+    There are none if an operand has an entry for each pair, since that has to be read in order.
+    """
+    axes = [axis for axis in free if axis != fold and shape[axis] >= _MANY_LANES]
+    if fold is None:
+        return []
+    return [a for a in axes if not any(x.shape[a] > 1 and x.shape[fold] > 1 for x in operands)]
 
 
 def _fold_in_memory_order(

@@ -99,7 +99,7 @@ def test_the_signatures_are_those_of_the_ops():
     stated = dict(re.findall(r"(\w+)(\(.*?\))", " ".join(blocks.replace('"', "'").split())))
     assert stated.keys() == OPS.keys()
     for name, parameters in stated.items():
-        written = eval(f"lambda {parameters[1:-1]}: None")
+        written = eval(f"lambda {parameters[1:-1]}: None", vars(ao))
         wanted = inspect.signature(getattr(ao, name)).parameters.values()
         assert [*inspect.signature(written).parameters.values()] == [
             each.replace(annotation=each.empty) for each in wanted

@@ -9,8 +9,6 @@ import pytest
 from matplotlib.figure import Figure
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-import arrayops as ao
-
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 
@@ -27,17 +25,36 @@ def test_digits_train_as_well_in_bfloat16(implementation):
     assert backends == {implementation}
 
 
-def test_the_iris_process_reaches_scikit_learns_optimum(library, implementation):
-    iris = example("iris_gaussian_process")
-    x, y = iris["load"](library.xp)
-    assert len(np.unique(library.read(x), axis=0)) < len(x)
-    assert ao.explain(ao.matern, x).backend == implementation
-    value, logs = iris["fit"](x, y)
+def test_the_terrains_process_is_scikit_learns_and_no_other_order_is_likelier():
+    terrain = example("terrain")
+    cells, heights = terrain["load"]()
+    known = np.flatnonzero((cells < 40).all(axis=1))[::11]
+    x, y = cells[known], heights.ravel()[known] - heights[:40, :40].mean()
+    values = terrain["learn"](x, y)
 
-    kernel = kernels.Matern([1, 1, 1], nu=2.5) * kernels.ConstantKernel() + kernels.WhiteKernel()
-    peer = GaussianProcessRegressor(kernel, alpha=0).fit(library.read(x), library.read(y))
-    assert float(value) == pytest.approx(peer.log_marginal_likelihood_value_, abs=1e-3)
-    np.testing.assert_allclose(library.read(logs) * [1, 1, 1, 2, 1], peer.kernel_.theta, atol=0.02)
+    def peer(nu):
+        _, *scales, amplitude, noise = values
+        kernel = amplitude**2 * kernels.Matern(scales, nu=nu) + kernels.WhiteKernel(noise**2)
+        return GaussianProcessRegressor(kernel, alpha=0, optimizer=None).fit(
+            x.astype(float), y.astype(float)
+        )
+
+    value = terrain["likelihood"](x.astype(float), y.astype(float), values)[0]
+    fitted = peer(values[0])
+    assert value == pytest.approx(fitted.log_marginal_likelihood_value_)
+    for factor in (0.8, 1.25):
+        assert peer(factor * values[0]).log_marginal_likelihood_value_ < value
+    mean = terrain["predict"](x, y, values, x + 1, 1e-5)
+    np.testing.assert_allclose(mean, fitted.predict(x + 1), atol=0.05)  # metres
+
+
+def test_the_terrain_is_plotted(monkeypatch):
+    saved, main = {}, example("terrain")["main"]
+    monkeypatch.setattr(Figure, "savefig", lambda figure, name, dpi: saved.update({name: figure}))
+    monkeypatch.setitem(main.__globals__, "PATCH", 100)
+    main(800)
+    true, fit = (line.get_ydata() for line in saved["terrain.png"].axes[1].lines)
+    assert np.std(fit - true) < 0.5 * np.std(true)
 
 
 @cache
@@ -96,32 +113,32 @@ def test_the_gradient_of_a_hidden_markov_model_is_forward_backward(implementatio
 
 
 @cache
-def plan_by_scaling(epsilon):
+def cost_by_scaling(epsilon):
     """Sinkhorn's own iteration, with the kernel's rows and columns first scaled into range."""
-    x, y = example("sinkhorn")["clouds"]("float64")
+    x, y = example("sinkhorn")["clouds"](60, "float64")
     cost = np.square(x[:, None] - y).sum(axis=-1)
     excess = cost - cost.min(axis=1, keepdims=True)
     plan = np.exp((excess.min(axis=0) - excess) / epsilon)
     while abs(plan.sum(axis=1) * len(x) - 1).max() > 1e-9:
         plan /= plan.sum(axis=1, keepdims=True) * len(x)
         plan /= plan.sum(axis=0) * len(y)
-    return plan, (plan * cost).sum()
+    return (plan * cost).sum()
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_sinkhorn_in_log_space_finds_the_plan(dtype):
     sinkhorn = example("sinkhorn")
-    plan, cost = sinkhorn["transport"](*sinkhorn["clouds"](dtype))
-    wanted, wanted_cost = plan_by_scaling(1e-3)
-    assert plan.dtype == dtype
-    assert abs(plan - wanted).sum() < 1e-3
-    assert cost == pytest.approx(wanted_cost, rel=1e-4)
+    cost, astray = sinkhorn["transport"](*sinkhorn["clouds"](60, dtype), {0.01: 300, 0.001: 3000})
+    assert cost.dtype == dtype
+    assert astray < 1e-3
+    assert cost == pytest.approx(cost_by_scaling(1e-3), rel=1e-4)
 
 
 @pytest.mark.parametrize(
     ("name", "line"),
-    [("hidden_markov_model", "of the hidden states found"), ("sinkhorn", "float32: cost 0.51")],
+    [("hidden_markov_model", "of the hidden states found"), ("sinkhorn", "cost 0.4")],
 )
-def test_it_runs_as_a_program(name, line, capsys):
+def test_it_runs_as_a_program(name, line, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name, "300"])
     example(name, "__main__")
     assert line in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """Matérn over the whole range of ν, of which the conformance kit takes a few values."""
 
+import mpmath as mp
 import numpy as np
 import pytest
 
@@ -49,3 +50,31 @@ def test_every_order_keeps_its_bounds(dtype, count, rng):
         with np.errstate(all="ignore"):
             accuracy.each_direction(trial)
             second_order.second_order(trial)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float64", 1e-8), ("float32", 1e-3)])
+def test_the_derivative_in_the_order_at_any_distance(dtype, bound):
+    def kernel(nu, r):
+        z = mp.sqrt(2 * nu) * r
+        return 2 ** (1 - nu) / mp.gamma(nu) * z**nu * mp.besselk(nu, z)
+
+    r = np.array([1e-9, 0.01, 0.5, 1.4, 9], dtype)
+    for nu in np.array([0.011, 0.5, 1, 1.5, 2, 6.5, 8.5, 12.5, 999], dtype):
+        with ao.use("portable"):
+            got = ao.jvp(ao.matern, (r, 0 * r), (1.0,), "nu", nu=nu, feature_ndims=0, paired=True)
+        with mp.workdps(45):
+            at, step = mp.mpf(float(nu)), mp.mpf("1e-12")
+            sides = np.array([[kernel(at + h, float(x)) for x in r] for h in (-step, step)])
+            slope = ((sides[1] - sides[0]) / (2 * step)).astype(float)
+        value = sides[0].astype(float)
+        np.testing.assert_allclose(got[0], value, bound / 100)
+        assert (
+            abs(got[1] - slope) <= bound * (abs(slope) + value * np.minimum(r * r, 1) / 100)
+        ).all()
+
+
+def test_an_array_of_inf_gives_rbf_and_a_wider_result_has_its_own_coefficients(rng):
+    x = rng.standard_normal((9, 2), np.float32)
+    np.testing.assert_allclose(ao.matern(x, nu=np.array(np.inf, "f4")), ao.rbf(x), 1e-6)
+    wide = ao.matern(x.astype(float), nu=1.7)
+    np.testing.assert_allclose(ao.matern(x, nu=1.7, dtype="float64"), wide, 1e-12)

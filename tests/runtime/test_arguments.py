@@ -45,7 +45,7 @@ REFUSALS = [
     (ValueError, "where has shape", ao.softmax, [X[0]], {"where": X > 0}),
     (ValueError, r"b \(2,\) do not broadcast", ao.logsumexp, [X], {"b": [1, 2]}),
     (TypeError, "keepdims is 'no'", ao.logsumexp, [X], {"keepdims": "no"}),
-    (ValueError, "metric is 'cosine'; pass one of", ao.cdist, [X, X, "cosine"], {}),
+    (ValueError, "metric is 'manhattan'; pass one of", ao.cdist, [X, X, "manhattan"], {}),
     (ValueError, "features of shape", ao.cdist, [X, X[:, :1]], {}),
     (ValueError, "needs 2 axes or more", ao.cdist, [X[0]], {}),
     (ValueError, "feature_ndims is -1", ao.cdist, [X], {"feature_ndims": -1}),

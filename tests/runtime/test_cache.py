@@ -10,7 +10,7 @@ import pytest
 
 import arrayops as ao
 from arrayops._definition import OP_OF_FUNCTION
-from arrayops._runtime import dispatch
+from arrayops._runtime import derivatives, dispatch
 
 pytest.importorskip("numba")
 
@@ -259,8 +259,9 @@ def test_an_option_that_is_a_0d_array_counts_by_its_value(library):
 
 
 @pytest.mark.parametrize("op", OP_OF_FUNCTION, ids=lambda op: op.__name__)
-def test_an_op_passes_its_arguments_on_in_the_order_of_its_signature(op, monkeypatch):
+def test_an_op_passes_its_arguments_on_in_the_order_that_vjp_does(op, monkeypatch):
     """A cache key has no names, and `vjp` shares the entries of plain calls."""
     monkeypatch.setattr(dispatch, "run", lambda record, arguments: [*arguments])
-    parameters = inspect.signature(op).parameters
-    assert op(*[0 for each in parameters.values() if each.default is each.empty]) == [*parameters]
+    parameters = inspect.signature(op).parameters.values()
+    args = [0 for each in parameters if each.default is each.empty and each.name != "options"]
+    assert op(*args) == [*derivatives.bind("vjp", op, args, {})[1]]

@@ -18,9 +18,10 @@ OPTIONS = {
     "keepdims": [False, True],
     "return_sign": [False, True],
     "reverse": [False, True],
+    "kernel": [ao.matern, ao.rbf],
     "paired": [False, True],
     "approximate": ["none", "tanh"],
-    "metric": ["euclidean", "sqeuclidean"],
+    "metric": ["euclidean", "sqeuclidean", "cosine"],
     "reduction": ["mean", "sum", "none"],
     "nu": [0.5, 0.7, 2.5],
     "label_smoothing": [0, 0.0, 0.1],
@@ -58,7 +59,9 @@ def outcome(function, arguments):
 @pytest.mark.parametrize("name", OPS)
 def test_a_call_after_similar_ones_equals_a_first_call(name, library, rng, forget_calls):
     function, choose = getattr(ao, name), random.Random(name).choice
-    names = [each for each in inspect.signature(function).parameters if each != "out"]
+    names = [
+        each for each in inspect.signature(function).parameters if each not in ("out", "options")
+    ]
     defaults = {n: inspect.signature(function).parameters[n].default for n in names}
     calls = [
         {

@@ -14,6 +14,7 @@ from arrayops._definition.options import count, flag, one_of
 from arrayops._formula import Formula, Math, Partials, Products
 from arrayops._ops.guards import nan_or_zero, power_of_two
 from arrayops._ops.pairwise.cosine import cosine_distance, cosine_partials
+from arrayops._ops.pairwise.symmetry import symmetric
 from arrayops._runtime.dispatch import dispatch
 
 PAIR_OPTIONS = {"feature_ndims": count, "paired": flag}
@@ -162,6 +163,7 @@ CDIST = Pairwise(
     options={"metric": one_of("euclidean", "sqeuclidean", "cosine", "cityblock"), **PAIR_OPTIONS},
     value=_cdist,
     rule=Partials(_cdist_partials),
+    shortcut=symmetric,
     bounds=Bounds(value=3, first=3, second=12, half=0.505, plus_sqrt_d=True),
 )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from arrayops._base.typing import ArrayLike, ArrayT, Data, DType
 from arrayops._definition import public
 from arrayops._formula import Partials
@@ -14,18 +16,17 @@ from arrayops._ops.pairwise.radial import (
     kernel,
     kernel_partials,
 )
+from arrayops._ops.pairwise.symmetry import symmetric
 from arrayops._runtime.dispatch import dispatch
 
-_RULE = Partials(kernel_partials)
-MATERN = Radial(name="matern", value=kernel, rule=_RULE, bounds=KERNEL_BOUNDS, **WITH_ORDER)
-RBF = Radial(
-    name="rbf",
-    value=kernel,
-    rule=_RULE,
-    bounds=KERNEL_BOUNDS,
-    parameters=SCALES,
-    options=PAIR_OPTIONS,
-)
+_KERNEL: dict[str, Any] = {
+    "value": kernel,
+    "rule": Partials(kernel_partials),
+    "bounds": KERNEL_BOUNDS,
+    "shortcut": symmetric,
+}
+MATERN = Radial(name="matern", **_KERNEL, **WITH_ORDER)
+RBF = Radial(name="rbf", parameters=SCALES, options=PAIR_OPTIONS, **_KERNEL)
 
 
 @public(MATERN)

@@ -183,6 +183,16 @@ def test_a_kernel_matrix_larger_than_a_clusters_memory(python):
             points = da.arange(n, dtype="float32")
             kernel = ao.matern(points, feature_ndims=0, length_scale=2000)
             print(kernel.nbytes / (2 * limit), ao.logsumexp(kernel).compute() / wanted)
+
+            # Each row's sum is a difference of the diagonals' running sums.
+            running = np.r_[0, np.cumsum(diagonals)]
+            sums = (running[n:] - running[:n])[::-1]
+            options = {"kernel": ao.matern, "feature_ndims": 0, "length_scale": 2000}
+            points, ones = points.rechunk(n // 4), da.ones(n, dtype="float32", chunks=n // 3)
+            products = ao.kernel_matmul(points, None, ones, **options)
+            logs = ao.kernel_logsumexp(points, **options)
+            np.testing.assert_allclose(products.compute(), sums, 1e-6)
+            np.testing.assert_allclose(logs.compute(), np.log(sums), 1e-6)
         """
     )
     oversize, ratio = map(float, printed.split())
