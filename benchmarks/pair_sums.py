@@ -1,6 +1,6 @@
 """Times the sums over pairs beside KeOps, GPyTorch, POT and torch, and measures their memory.
 
-A ratio is the peer's time over ours. Exits with 1 if a target is missed. KeOps needs a C++ compiler.
+A ratio is the peer's time over ours. Exits with 1 if a target is missed. KeOps needs g++.
 """
 
 import argparse

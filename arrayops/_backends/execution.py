@@ -191,7 +191,9 @@ class Execution:
         tile = tile_shape(job.shape, job.free_axes, limit)
         if sums_in_place and not adapter.is_recording(arrays):
             job = job._replace(sums_in_place=True)
-            totals = self._in_place(partial(evaluate, adapter, numbers=numbers), tile, job, arrays)
+            totals = self._in_place(
+                lambda *args: evaluate(adapter, *args, numbers), tile, job, arrays
+            )
             dtypes = [adapter.dtype(dtype) for _, dtype in job.results]
             return [*map(partial(adapter.namespace.astype, copy=False), totals, dtypes)]
         return self.in_tiles(

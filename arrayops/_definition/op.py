@@ -125,7 +125,7 @@ class Op:
         return type(size) is not int or size >= _WORTH_SAVING
 
     def saves_gradients(self, options: Arguments) -> bool:
-        """Whether "forward" takes a `wrt`, and its statistics are the gradients for a cotangent of 1."""
+        """Whether "forward" takes a `wrt`, and saves those gradients as its statistics."""
         return False
 
     def lower(

@@ -103,8 +103,8 @@ class Job(NamedTuple):
     def without_sizes(self) -> "Job":
         """The job for operands whose sizes are not known yet. `with_sizes_of` restores it.
 
-        A size that is not known is None. A result keeps each 1, since it is summed there. A job that
-        calls ops always gets whole rows, so it keeps their sizes too.
+        A size that is not known is None. A result keeps each 1, since it is summed there. A job
+        that calls ops always gets whole rows, so it keeps their sizes too.
         """
 
         def mask(shape: Shape) -> Any:

@@ -1,12 +1,12 @@
 """Chooses the backend that runs a bound op, and keeps the plan that it gives."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import compress, takewhile
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from arrayops._backends.adapter import Adapter
 from arrayops._backends.hooks import Request
@@ -21,11 +21,8 @@ from arrayops._runtime.bound_op import BoundOp
 from arrayops._runtime.custom_calls import BoundCall, is_worth_a_kernel
 from arrayops._runtime.implementations import as_implementation_takes, call_implementation
 from arrayops._runtime.labels import are_plain
-from arrayops._runtime.plans import PlanRunner, compiled
+from arrayops._runtime.plans import PlanRunner, Runner, compiled
 from arrayops._runtime.shortcuts import with_shortcut
-
-Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
-"""Computes the outputs from arrays of certain layouts. It holds no array."""
 
 _MOST_LAYOUTS = 16  # for one bound op; a cotangent may come in any number of them
 
@@ -234,7 +231,7 @@ class DispatchedOp(BoundOp):
                 return run
             return lambda adapter, arrays: run(adapter, bound.inputs(adapter, arrays))
         function: Runner
-        if is_ours:
+        if isinstance(answer, Engine) or is_ours:
             on_blocks = OnBlocks(backend.name, request)
             evaluate: Any = on_blocks if is_lazy else portable.evaluate
             # An engine still runs the other jobs of a program that calls ops, one at a time.

@@ -1,7 +1,7 @@
 """Has an engine compile a program, and runs the plan on a library's arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from arrayops._backends.adapter import Adapter
 from arrayops._backends.memory import Memory
@@ -10,6 +10,9 @@ from arrayops._base.typing import Array
 from arrayops._formula import Numbers
 from arrayops._program import Engine, Layout, Plan, Program
 from arrayops._runtime import cache
+
+Runner: TypeAlias = Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline]
+"""Computes the outputs from arrays of certain layouts. It holds no array."""
 
 
 class PlanRunner:
@@ -56,7 +59,7 @@ def compiled(
     adapter: Adapter,
     arrays: Sequence[Array],
     is_kept: bool = False,
-) -> Callable[[Adapter, Sequence[Array]], Sequence[Array] | Decline] | Decline:
+) -> Runner | Decline:
     """What runs the program on these arrays, and on any others of the same layouts.
 
     `is_kept` says that the caller's own entry in the cache will hold the result.

@@ -9,6 +9,7 @@ from arrayops._base.typing import Array
 from arrayops._definition.op import Direction
 from arrayops._program import ArraySpec
 from arrayops._runtime.bound_op import BoundOp
+from arrayops._runtime.plans import Runner
 from arrayops._runtime.portable import Tile
 from arrayops._runtime.precision import can_read
 
@@ -19,8 +20,8 @@ def with_shortcut(
     adapter: Adapter,
     arrays: Sequence[Array],
     direction: Direction,
-    runner: Any,
-) -> Any:
+    runner: Runner,
+) -> Runner:
     """The runner, or one that first tries the shortcut. Neither holds an array."""
     op, first = bound.op, arrays[0]
     if not op.shortcut or direction != "value" or not adapter.memory_part.key(first):

@@ -20,7 +20,7 @@ def clouds(size, dtype):
 
 
 def transport(x, y, schedule=SCHEDULE):
-    """The cost of moving equal masses at `x` to equal masses at `y`, and how much mass goes astray."""
+    """The cost of moving equal masses from `x` to `y`, and how much of the mass goes astray."""
     in_y = np.zeros_like(y[:, 0])  # with `in_x`, the dual potentials
     for epsilon, steps in schedule.items():
         scale = math.sqrt(epsilon / 2)  # with this length scale, `rbf` is e^(-‖x - y‖²/ε)

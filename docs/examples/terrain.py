@@ -1,8 +1,8 @@
 """A Gaussian process on 20,000 heights of a landscape, which learns how rough the ground is.
 
-It first learns Matérn's ν, with the scales, from one patch. Then it fits all the heights by conjugate
-gradients, and predicts the rest of the map. The covariance matrix would take 1.6 GB, and that with
-the map 11 GB. Neither is stored. It writes terrain.png.
+It first learns Matérn's ν, with the scales, from one patch. Then it fits all the heights by
+conjugate gradients, and predicts the rest of the map. The covariance matrix would take 1.6 GB, and
+that with the map 11 GB. Neither is stored. It writes terrain.png.
 
 The data are the elevation model of the Jacksboro fault, as Matplotlib ships it.
 """

@@ -2,7 +2,7 @@
 
 The formula shifts each entry of the result by its own largest term. Shifting each row of a and
 column of b by its maximum allows a fast `matmul`, but can underflow when the two maxima are at
-different positions. So a large call takes that way only for the entries where it is sure to be right.
+different positions. So a large call takes that way only for entries that are sure to be right.
 """
 
 from __future__ import annotations

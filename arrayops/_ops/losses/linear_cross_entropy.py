@@ -33,10 +33,11 @@ class _Layer:
         self.tile, self.xp, self._token_ndim = tile, tile.adapter.namespace, token_ndim
         self._options = {"axis": (-1,), "where": None, "weight": None, **dict(options)}
         self._options |= {"reduction": "none", "reduced_ndim": 2}
-        self.hidden, self.weight, self._target, self.bias = (
-            self.as_matrix(arrays[name], name) if name in arrays else bias_number[0]
-            for name in ("hidden", "weight", "target", "bias")
+        matrices = {name: self.as_matrix(x, name) for name, x in arrays.items()}
+        self.hidden, self.weight, self._target = (
+            matrices[n] for n in ("hidden", "weight", "target")
         )
+        self.bias: Any = matrices.get("bias", bias_number[0])
 
     def as_matrix(self, x: Array, name: str) -> Array:
         """(tokens, d) for `hidden`, (classes, d) for `weight`, (1, classes) for `bias`."""
@@ -69,7 +70,7 @@ class _Layer:
         )
 
     def counted(self) -> Array:
-        """`hidden`, with 0 for an ignored token, so that its NaN cannot reach the weight's gradient."""
+        """`hidden`, with 0 for an ignored token, whose NaN must not reach the weight's gradient."""
         if (ignored := self._options["ignore_index"]) is None:
             return self.hidden
         return self.xp.where(self._target == ignored, self.xp.zeros_like(self.hidden), self.hidden)
@@ -138,8 +139,8 @@ def linear_cross_entropy(
 ) -> ArrayT:
     """Compute `cross_entropy(hidden @ weight.mT + bias, target)` without storing all the logits.
 
-    The logits come from the library's matrix product in the working dtype, so they are never rounded
-    to 16 bits. If a mean or a sum is recorded for autodiff, the call computes its gradients at once.
+    The logits come from the library's matrix product in the working dtype, so they are never
+    rounded to 16 bits. If autodiff records a mean or a sum, the call computes its gradients too.
 
     Parameters
     ----------

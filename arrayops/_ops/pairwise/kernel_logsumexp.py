@@ -44,7 +44,8 @@ _LOG_TERMS = _LogTerms(
     name="kernel_logsumexp.terms",
     value=_with_order(radial.log_kernel),
     rule=Partials(_with_order(radial.log_kernel_partials)),
-    **radial.WITH_ORDER | {"parameters": (*radial.SCALES, "nu", "log_v")},
+    parameters=(*radial.SCALES, "nu", "log_v"),
+    constants=("nu",),
 )
 
 

@@ -40,7 +40,7 @@ def _times_vector_jvp(xp: Math, tangents: Mapping[str, Array], v: Array, **opera
     )
 
 
-# For more columns, each tile of the kernel's matrix is computed once, and multiplied by all of them.
+# For more columns, each tile of the kernel's matrix is computed once and multiplied by them all.
 
 
 def _as_matrix(tile: Tile, x: Array, options: Any, axis: int) -> Array:
@@ -128,7 +128,11 @@ class _KernelMatmul(KernelSum):
     def of_columns(self) -> Op:
         shared = {each.name: getattr(self, each.name) for each in fields(self)}
         rule = Products(_times_matrix_vjp, _times_matrix_jvp)
-        own = {"name": f"{self.name}.of_columns", "value": _times_matrix, "rule": rule}
+        own: dict[str, Any] = {
+            "name": f"{self.name}.of_columns",
+            "value": _times_matrix,
+            "rule": rule,
+        }
         return PairSumInTiles(**shared | own)
 
     def lower(

@@ -26,7 +26,8 @@ def kernel_arguments(caller: str, kernel: Any, options: Arguments) -> Arguments:
     for name in options:
         if name not in defaults:
             raise TypeError(
-                f"{caller}: {name} is no option here; with {kernel.__name__}, pass {', '.join(defaults)}"
+                f"{caller}: {name} is no option here; "
+                f"with {kernel.__name__}, pass {', '.join(defaults)}"
             )
     return {"nu": math.inf, **defaults, **options, "paired": False}
 

@@ -117,7 +117,7 @@ class LinearLayers:
         x = x[abs(x) < 64]
         # The weight holds integers, so it has no gradient, which would be a sum over every value.
         others = {
-            "weight": np.int8([[1], [0]]),
+            "weight": np.array([[1], [0]], np.int8),
             "target": np.zeros(len(x), int),
             "reduction": "none",
         }
