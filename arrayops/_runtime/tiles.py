@@ -65,6 +65,10 @@ def widened(tile: Tile, x: Array) -> Array:
     return cast(tile.adapter, x, tile.dtype)
 
 
+def transposed(tile: Tile, x: Array) -> Array:
+    return tile.adapter.namespace.matrix_transpose(x)
+
+
 def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
     """The gradient of an array that was broadcast. It has as many axes as `shape`."""
     for axis in range(-x.ndim, 0):

@@ -36,10 +36,21 @@ class Recorder(emulation.Device):
 def calls(op, dtype):
     """The arrays of each call by name, and its options."""
     new, record = partial(cupy.zeros, dtype=dtype), OPS[op]
-    if isinstance(record, Pairwise):
+    if op.startswith("kernel_"):
+        for features in (3, 100):
+            x, scale = new((40, features)), new((features,))
+            yield {"x": x, "y": x, record.data[-1]: new((40,)), "length_scale": scale}, {}
+    elif op == "linear_cross_entropy":
+        yield (
+            {"hidden": new((4, 3)), "weight": new((100, 3))},
+            {"target": cupy.zeros((4,), "int64")},
+        )
+    elif isinstance(record, Pairwise):
         variants = {
-            "cdist": [{"metric": "euclidean"}, {"metric": "sqeuclidean"}],
-            "matern": [{"nu": nu} for nu in (0.5, 1.5, 2.5, 1.7)],
+            "cdist": [
+                {"metric": each} for each in ("euclidean", "sqeuclidean", "cosine", "cityblock")
+            ],
+            "matern": [{"nu": nu} for nu in (0.5, 1.5, 2.5, 1.7, new(()))],
         }
         for options in variants.get(op, [{}]):
             for features, paired in [(3, False), (100, False), (100, True)]:

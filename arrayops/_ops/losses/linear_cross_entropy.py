@@ -14,7 +14,7 @@ from arrayops._formula import Products, added
 from arrayops._ops.losses.cross_entropy import CROSS_ENTROPY, Reduction
 from arrayops._runtime.dispatch import dispatch
 from arrayops._runtime.portable import Tile
-from arrayops._runtime.tiles import Call, summed_to, widened
+from arrayops._runtime.tiles import Call, summed_to, transposed, widened
 
 _PIECE = 2**20  # elements of the weight that are widened at a time
 
@@ -57,7 +57,7 @@ class _Layer:
 
     def logits(self, hidden: Array, weight: Array) -> Array:
         parts = [
-            self.xp.matmul(hidden, widened(self.tile, weight[..., piece, :]).mT)
+            self.xp.matmul(hidden, transposed(self.tile, widened(self.tile, weight[..., piece, :])))
             for piece in self.pieces(weight)
         ]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=-1)
@@ -94,7 +94,7 @@ def _vjp(tile: Tile, grad: Array | None, wrt: Sequence[str], **operands: Any) ->
             for piece in layer.pieces(layer.weight)
         )
     if "weight" in wrt:
-        product = Product(in_logits.mT, layer.counted())
+        product = Product(transposed(tile, in_logits), layer.counted())
         is_shared = math.prod(layer.weight.shape[:-2]) != math.prod(in_logits.shape[:-2])
         found["weight"] = (
             summed_to(tile, xp.matmul(*product), layer.weight.shape) if is_shared else product

@@ -23,7 +23,7 @@ from arrayops._ops.pairwise.kernels import MATERN, matern
 from arrayops._program import Program, Step, View
 from arrayops._runtime.dispatch import dispatch
 from arrayops._runtime.portable import Tile
-from arrayops._runtime.tiles import Call, accurate_product, summed_to, widened
+from arrayops._runtime.tiles import Call, accurate_product, summed_to, transposed, widened
 
 # For one column, it is the kernel's formula times v, summed along y.
 
@@ -61,9 +61,11 @@ def _times_matrix_vjp(
     kernel, gradients = of_pairs(tile, MATERN, options, operands), {}
     grad, v = _as_matrix(tile, grad, options, 1), _as_matrix(tile, v, options, 0)
     if "v" in wrt:
-        gradients["v"] = summed_to(tile, accurate_product(tile, kernel.value().mT, grad), v.shape)
+        gradients["v"] = summed_to(
+            tile, accurate_product(tile, transposed(tile, kernel.value()), grad), v.shape
+        )
     if {*wrt} != {"v"}:
-        in_matrix = accurate_product(tile, grad, v.mT)
+        in_matrix = accurate_product(tile, grad, transposed(tile, v))
         gradients |= kernel.vjp(summed_to(tile, in_matrix, kernel.shape), wrt)
     return gradients
 

@@ -27,6 +27,7 @@ _FEWEST_NEIGHBOURS = 4  # threads whose loads fill a sector of memory
 _MOST_ROUNDS = 4  # of an elementwise thread, which spreads the cost of finding its place
 _REGISTERS = 64  # that a thread may spend on values that outlive one entry
 _WORTH_KEEPING = 12  # primitives that repay a register
+_MOST_OVERLAPPED = 600  # primitives; a longer formula fills the registers with one row alone
 _MOST_UNROLLED = 1900  # primitives; with more, the compiler overlaps so many that it spills
 
 
@@ -117,7 +118,8 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
         # Each row in hand has the values that its loops read, and three registers for each total.
         read = {arg for each in kernel.passes for index in each.body for arg in nodes[index].args}
         held = sum(bool(nodes[index].args) and not nodes[index].in_row for index in read)
-        width = min(chunk, 4)
+        held += len(outputs) - 1  # statistics wait in registers until the last pass
+        width = 1 if len(nodes) > _MOST_OVERLAPPED else min(chunk, 4)
         while width > 1 and width * words * (held + 3 * kernel.most_totals) > _REGISTERS:
             width //= 2
         return kernel._replace(width=width)

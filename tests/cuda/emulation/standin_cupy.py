@@ -181,12 +181,12 @@ def is_available():
     return True
 
 
-broadcast_to, flip, reshape, transpose = (
-    partial(_view, function) for function in (np.broadcast_to, np.flip, np.reshape, np.transpose)
-)
+_VIEWS = ["broadcast_to", "flip", "moveaxis", "reshape", "swapaxes", "transpose"]
 _ARITHMETIC = "abs add exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
+_ARITHMETIC += ["matmul", "ones_like", "zeros_like"]
+globals().update({name: partial(_view, getattr(np, name)) for name in _VIEWS})
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
-__all__ = ["broadcast_to", "flip", "ndarray", "stack", "where", *_ARITHMETIC]
+__all__ = ["ndarray", "stack", "where", *_VIEWS, *_ARITHMETIC]
 
 
 def install():
