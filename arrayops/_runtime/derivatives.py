@@ -1,6 +1,7 @@
 """First derivatives on any library, whether or not it has autodiff of its own."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -123,6 +124,8 @@ def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tupl
         raise TypeError(f"{caller}: wrt is {wrt!r}; pass a tuple of parameter names")
     names = (wrt,) if isinstance(wrt, str) else tuple(wrt)
     choices = [name for name in op.data + op.parameters if given[name] is not None]
+    if type(given.get("nu")) is float and given["nu"] == math.inf:  # this is `rbf`, which has no ν
+        choices.remove("nu")
     if not names or any(name not in choices or names.count(name) > 1 for name in names):
         raise ValueError(f"{caller}: wrt is {names}; name one or more of {choices}, each once")
     return names

@@ -162,6 +162,10 @@ def _concat(arrays: list[Tensor], axis: int) -> Tensor:
     return torch.cat(arrays, axis)  # its alias torch.concat fails under is_grads_batched
 
 
-_FUNCTIONS = vars(array_api_compat.torch) | {"concat": _concat}
+def _broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x.expand(shape)  # its alias torch.broadcast_to fails under is_grads_batched
+
+
+_FUNCTIONS = vars(array_api_compat.torch) | {"concat": _concat, "broadcast_to": _broadcast_to}
 _FUNCTIONS |= {name: taking_meshes(_FUNCTIONS[name]) for name in ("arange", "asarray", "full")}
 ADAPTER = TorchAdapter("torch", SimpleNamespace(**_FUNCTIONS))

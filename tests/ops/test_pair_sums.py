@@ -127,6 +127,30 @@ def test_a_reduced_linear_loss_makes_three_products_and_a_frozen_weight_two(rng,
         assert len(products) == count
 
 
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+@pytest.mark.parametrize("name", ["mean", "none"])
+def test_a_linear_losses_vectorised_jacobian(name, strategy, rng):
+    torch = pytest.importorskip("torch")
+    ours, whole, *shapes = CALLS[name]
+    arrays = tuple(torch.tensor(rng.standard_normal(shape)) for shape in shapes)
+    options = {"vectorize": True, "strategy": strategy}
+    close(*(torch.autograd.functional.jacobian(f, arrays, **options) for f in (ours, whole)))
+
+
+def test_a_weight_is_widened_in_pieces(library, rng, monkeypatch):
+    monkeypatch.setattr("arrayops._ops.losses.linear_cross_entropy._PIECE", 24)
+    hidden, weight = (library.array(rng.standard_normal((n, 4)), "float16") for n in (5, 20))
+
+    def outcomes(*arrays):
+        options = {"dtype": "float32", "wrt": ("hidden", "weight")}
+        value, pullback = ao.vjp(ao.linear_cross_entropy, *arrays, [0, 5, 6, 18, 19], **options)
+        return [*map(library.read, (value, *pullback(1.0)))]
+
+    got = outcomes(hidden, weight)
+    monkeypatch.undo()
+    close(got, outcomes(hidden, weight), 1e-3)
+
+
 def test_16_bit_logits_are_not_rounded(library):
     hidden, weight = (
         library.array([[256, 1]], "bfloat16"),
@@ -152,6 +176,7 @@ X = np.zeros((3, 2))
     [
         ("kernel is", lambda: ao.kernel_matmul(X, X, X, kernel=ao.cdist)),
         ("paired is no option", lambda: ao.kernel_matmul(X, X, X, paired=True)),
+        (r"wrt is \('nu',\)", lambda: ao.vjp(ao.kernel_logsumexp, X, wrt="nu")),
         ("nu is no option", lambda: ao.vjp(ao.kernel_logsumexp, X, nu=2)),
         (r"v has shape \(2,\); for 3 points", lambda: ao.kernel_matmul(X, X, X[0])),
         (r"log_v has shape \(3, 2\)", lambda: ao.kernel_logsumexp(X, X, X)),

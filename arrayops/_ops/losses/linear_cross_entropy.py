@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from arrayops._backends.adapter import reshape
 from arrayops._backends.execution import Product
+from arrayops._base.shapes import along
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import LinearLoss, public
 from arrayops._formula import Products, added
@@ -37,6 +38,8 @@ class _Layer:
         self.hidden, self.weight, self._target = (
             matrices[n] for n in ("hidden", "weight", "target")
         )
+        given = [*arrays.values()]
+        self._is_eager = not (tile.adapter.is_traced(given) or tile.adapter.is_recording(given))
         self.bias: Any = matrices.get("bias", bias_number[0])
 
     def as_matrix(self, x: Array, name: str) -> Array:
@@ -47,19 +50,18 @@ class _Layer:
         x = reshape(self.tile.adapter, x, (*batch, *shape))
         return x if name in ("weight", "target") else widened(self.tile, x)
 
-    def pieces(self, weight: Array) -> list[slice]:
-        """Ranges of classes, so that no wide copy of a 16-bit weight is ever whole."""
-        adapter, (count, features) = self.tile.adapter, weight.shape[-2:]
-        if adapter.is_traced([weight]) or adapter.is_recording([weight]) or not count:
-            return [slice(None)]
-        step = max(_PIECE // max(features, 1), 1)
-        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    def pieces(self, x: Array, axis: int) -> Iterator[Array]:
+        """x in ranges of classes, widened. So no wide copy of a 16-bit weight is ever whole."""
+        count, features = self.weight.shape[-2:]
+        step = max(_PIECE // max(features, 1), 1) if self._is_eager else None
+        if step is None or count <= step:
+            yield widened(self.tile, x)
+            return
+        for start in range(0, count, step):
+            yield widened(self.tile, x[along(axis, start, min(start + step, count))])
 
     def logits(self, hidden: Array, weight: Array) -> Array:
-        parts = [
-            self.xp.matmul(hidden, transposed(self.tile, widened(self.tile, weight[..., piece, :])))
-            for piece in self.pieces(weight)
-        ]
+        parts = [self.xp.matmul(hidden, transposed(self.tile, w)) for w in self.pieces(weight, -2)]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=-1)
 
     def loss(self) -> Call:
@@ -89,10 +91,8 @@ def _vjp(tile: Tile, grad: Array | None, wrt: Sequence[str], **operands: Any) ->
     in_logits = loss.vjp(grad, ("logits",))["logits"]
     del loss  # and its logits
     if "hidden" in wrt:
-        found["hidden"] = added(
-            xp.matmul(in_logits[..., piece], widened(tile, layer.weight[..., piece, :]))
-            for piece in layer.pieces(layer.weight)
-        )
+        parts = map(xp.matmul, layer.pieces(in_logits, -1), layer.pieces(layer.weight, -2))
+        found["hidden"] = added(parts)
     if "weight" in wrt:
         product = Product(transposed(tile, in_logits), layer.counted())
         is_shared = math.prod(layer.weight.shape[:-2]) != math.prod(in_logits.shape[:-2])

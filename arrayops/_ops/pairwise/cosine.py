@@ -22,7 +22,6 @@ class _Point(NamedTuple):
 
 
 def _scaled(xp: Math, x: Array) -> _Point:
-    x = xp.spread(x)
     peak = xp.row_max(xp.abs(x))
     scale = xp.where(peak == math.inf, 0.0, normalising_power(xp, peak))
     entries = rescaled(xp, x, scale)
@@ -67,7 +66,7 @@ def cosine_distance(xp: Math, x: Array, y: Array) -> Array:
 
 
 def cosine_partials(xp: Math, x: Array, y: Array) -> dict[str, Array]:
-    a, b = _scaled(xp, x), _scaled(xp, y)
+    a, b = _scaled(xp, xp.spread(x)), _scaled(xp, xp.spread(y))
     is_zero = (xp.row_sum(xp.abs(a.entries)) * xp.row_sum(xp.abs(b.entries))) == 0.0
     inverse = xp.where(is_zero, 0.0, -1.0) / xp.sqrt(a.square * b.square)
     return {

@@ -118,7 +118,7 @@ class Rows:
         logits = np.where(self.live & (self.b.value != 0), floats(self.x.value), -np.inf)
         peak = np.max(logits, self.axes, keepdims=True, initial=-np.inf)
         self.at_peak = self._first((logits == peak) & (peak > -np.inf))
-        self.peak = m.array(np.where(peak > -np.inf, peak, 0))
+        self.peak = m.array(self._pick_peak(self.x.value))
         self.gaps = m.array(np.where(self.live, self.x.value - self.peak, -np.inf))
 
         # x - peak must not be rounded, unless it is small or its exponential is subnormal anyway.
