@@ -4,9 +4,11 @@ A ratio is the peer's time over ours. Exits with 1 if a target is missed. KeOps 
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import gpytorch
@@ -167,39 +169,42 @@ def linear_losses():
             judge(label, seconds[name] / seconds["ours"], 1)
 
 
+def growth_of(call):
+    ctypes.CDLL(None).malloc_trim(0)  # or the call could hide in memory that was freed before it
+    return peak_growth(call)[0]
+
+
 def megabytes(name):
     """What a forward and backward pass takes beyond its inputs. This runs in a new process."""
     if name in ("float32", "bfloat16"):
         dtype = getattr(torch, name)
         with_backward(ao.linear_cross_entropy, *layer(dtype, 300))  # compiles the kernels
         hidden, weight, labels = layer(dtype)
-        growth, _ = peak_growth(
-            partial(with_backward, ao.linear_cross_entropy, hidden, weight, labels)
-        )
+        growth = growth_of(partial(with_backward, ao.linear_cross_entropy, hidden, weight, labels))
         return (growth - hidden.nbytes - weight.nbytes - 4 * weight.numel()) / 1e6
 
     def both(count):
         (x, y), v = draw(2, MANY_POINTS, 3).numpy()[:, :count], draw(MANY_POINTS).numpy()[:count]
         call = partial(ao.vjp, getattr(ao, name), x, y, v, wrt=("x", "y"))
-        return peak_growth(lambda: call()[1](v))[0]
+        return growth_of(lambda: call()[1](v))
 
     both(3000)
     return both(MANY_POINTS) / 1e6
 
 
 def memory():
-    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # so that a freed array leaves the process
-    labels = {
-        name: f"`{name}` on 100,000 points, with backward"
-        for name in ("kernel_matmul", "kernel_logsumexp")
-    }
-    labels |= {
-        name: f"`linear_cross_entropy`, {name}, beyond its gradients and one float32 copy"
-        for name in ("float32", "bfloat16")
-    }
-    for name, label in labels.items():
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            judge(label, pool.apply(megabytes, [name]), 64, " MB", is_most=True)
+    for name in ("kernel_matmul", "kernel_logsumexp"):
+        in_new_process(f"`{name}` on 100,000 points, with backward", name)
+    # glibc would keep the freed tiles while the backward pass allocates the gradients.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+    for name in ("float32", "bfloat16"):
+        label = f"`linear_cross_entropy`, {name}, beyond its gradients and one float32 copy"
+        in_new_process(label, name)
+
+
+def in_new_process(label, name):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        judge(label, pool.submit(megabytes, name).result(), 64, " MB", is_most=True)
 
 
 PARTS = {

@@ -7,6 +7,8 @@ that with the map 11 GB. Neither is stored. It writes terrain.png.
 The data are the elevation model of the Jacksboro fault, as Matplotlib ships it.
 """
 
+from functools import partial
+
 import numpy as np
 from matplotlib.cbook import get_sample_data
 from matplotlib.figure import Figure
@@ -14,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 import arrayops as ao
 
-SIZE, PATCH, STEPS, RATE = 20_000, 600, 60, 0.2
+SIZE, PATCH, STRIP, STEPS, RATE = 20_000, 600, 64, 60, 0.2
 NAMES = ("nu", "length_scale", "amplitude")
 START = [1.0, 10.0, 10.0, 100.0, 5.0]  # ν, two length scales, the amplitude and the noise
 
@@ -50,15 +52,27 @@ def learn(x, y):
     return values
 
 
-def predict(x, y, values, others, tolerance=0.003):
+def predict(x, y, values, others, tolerance=0.01):
     """The posterior mean at `others`."""
     options, variance = as_options(values), float(values[4]) ** 2
 
     def covariance_times(v):
         return ao.kernel_matmul(x, None, v, **options) + variance * v
 
-    covariance = LinearOperator((len(y), len(y)), covariance_times, dtype=y.dtype)
-    return ao.kernel_matmul(others, x, cg(covariance, y, rtol=tolerance)[0], **options)
+    # The inverse covariances of small patches precondition the solver, which saves most steps.
+    patches = np.array_split(np.lexsort((x[:, 1], x[:, 0] // STRIP)), len(y) // PATCH + 1)
+    kernels = (ao.matern(x[patch], **options, dtype="float64") for patch in patches)
+    inverses = [np.linalg.inv(kernel + variance * np.eye(len(kernel))) for kernel in kernels]
+
+    def patchwise(v):
+        result = np.empty_like(v)
+        for patch, inverse in zip(patches, inverses, strict=True):
+            result[patch] = inverse @ v[patch]
+        return result
+
+    operator = partial(LinearOperator, (len(y), len(y)), dtype=y.dtype)
+    weights, _ = cg(operator(covariance_times), y, rtol=tolerance, M=operator(patchwise))
+    return ao.kernel_matmul(others, x, weights, **options)
 
 
 def main(size=SIZE):
