@@ -192,7 +192,7 @@ class Execution:
         if sums_in_place and not adapter.is_recording(arrays):
             job = job._replace(sums_in_place=True)
             totals = self._in_place(
-                lambda *args: evaluate(adapter, *args, numbers), tile, job, arrays
+                lambda part, operands: evaluate(adapter, part, operands, numbers), tile, job, arrays
             )
             dtypes = [adapter.dtype(dtype) for _, dtype in job.results]
             return [*map(partial(adapter.namespace.astype, copy=False), totals, dtypes)]

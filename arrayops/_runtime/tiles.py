@@ -65,8 +65,11 @@ def widened(tile: Tile, x: Array) -> Array:
     return cast(tile.adapter, x, tile.dtype)
 
 
-def transposed(tile: Tile, x: Array) -> Array:
-    return tile.adapter.namespace.matrix_transpose(x)
+def transposed(tile: Tile, x: Array, axis: int = -1) -> Array:
+    """x with `axis` and the one before it swapped. torch's older vmap can batch only `permute`."""
+    order = [*range(x.ndim)]
+    order[axis - 1], order[axis] = order[axis], order[axis - 1]
+    return tile.adapter.namespace.permute_dims(x, tuple(order))
 
 
 def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
@@ -90,5 +93,5 @@ def accurate_product(tile: Tile, a: Array, b: Array) -> Array:
         return first + accurate_product(tile, a[..., cut:], b[..., cut:, :])
     a = reshape(adapter, a, (*a.shape[:-1], runs, _RUN))
     b = reshape(adapter, b, (*b.shape[:-2], runs, _RUN, b.shape[-1]))
-    products = xp.matmul(xp.moveaxis(a, -2, -3), b)
+    products = xp.matmul(transposed(tile, a, -2), b)
     return adapter.execution_part.sum(products, -3, False)[..., 0, :, :]

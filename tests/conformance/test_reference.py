@@ -229,6 +229,7 @@ SMOOTHED = LOGITS | WEIGHT | {"label_smoothing": 0.2}
 LAYER = {"x": ROWS["x"], "eps": 0.1} | WEIGHT
 POINTS = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25], [-0.5, -0.75]]}
 SCALED = {"x": [[0.5, -1.0]], "y": [[1.25, 0.25]], "length_scale": [0.75, 2.0], "amplitude": [1.5]}
+BIASED = {"bias": GRAD[:3], "target": [2, 0], "label_smoothing": 0.2}
 EQUAL = {"x": [[0.5]], "y": [[0.5]], "inverse_length_scale": [1.25]}
 
 # For each op: its definition, and the arguments to try it on.
@@ -318,6 +319,18 @@ TEXTBOOK = {
         [SCALED | {"nu": nu} for nu in (0.5, 1.5, 2.5, inf)]
         + [{"x": [[0.5]], "y": [[1.25]], "nu": nu} for nu in (0.3, 3.25, 6.75)]
         + [EQUAL | {"nu": nu} for nu in (1.5, 2.5, 3.25)],
+    ),
+    "kernel_matmul": (
+        lambda v, **rest: matern(nu=2.5, **rest) @ v,
+        [POINTS | {"v": GRAD[:2]}, EQUAL | {"v": [GRAD[:2]]}],
+    ),
+    "kernel_logsumexp": (
+        lambda log_v, kernel=None, **rest: log(matern(**rest) @ exp(log_v)),
+        [POINTS | {"log_v": GRAD[:2]}, SCALED | {"log_v": [0.5], "kernel": ao.matern, "nu": 1.5}],
+    ),
+    "linear_cross_entropy": (
+        lambda hidden, weight, bias, **rest: cross_entropy(hidden @ weight.T + bias, **rest),
+        [{"hidden": [[0.5], [-2.0]], "weight": [[1.0], [0.25], [-1.5]]} | BIASED],
     ),
 }
 
@@ -563,9 +576,9 @@ PROMISED = {
     "softmax log_softmax logsumexp softmax_backward log_softmax_backward": Bounds(8, 16, 64, 0.52),
     "logmeanexp logcumsumexp logmatmulexp": Bounds(8, 16, 64, 0.52),
     "cross_entropy binary_cross_entropy_with_logits": Bounds(8, 16, 64, 0.52),
-    "entropy_with_logits kl_div_with_logits": Bounds(8, 16, 64, 0.52),
+    "entropy_with_logits kl_div_with_logits linear_cross_entropy": Bounds(8, 16, 64, 0.52),
     "vector_norm normalize cosine_similarity layer_norm rms_norm": Bounds(8, 16, 64, 0.52),
-    "cdist rbf matern": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
+    "cdist rbf matern kernel_matmul kernel_logsumexp": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
 }
 ANY_OTHER_ELEMENTWISE = Bounds(8, 16, 32, 0.501)
 

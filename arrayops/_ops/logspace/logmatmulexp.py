@@ -23,6 +23,7 @@ from arrayops._runtime.portable import Tile
 from arrayops._runtime.tiles import Call
 
 _LEAST_SIDE, _LEAST_TERMS = 32, 2**20  # for a product that is worth the shortcut
+_LONGEST_SIDE, _MOST_ENTRIES = 2**14, 2**24  # of b, which is copied whole in float64
 _MOST_AT_ONCE = 2**19  # entries of the result, or terms of the entries that the formula computes
 
 
@@ -45,6 +46,8 @@ def _partials(xp: Math, a: Array, b: Array) -> dict[str, tuple[Array, Array]]:
 def _shortcut(op: Op, specs: Specs, options: Arguments, tile: Tile) -> Callable[..., Array] | None:
     sides = (*specs["a"].shape[-2:], specs["b"].shape[-1])
     if tile.dtype != "float32" or min(sides) < _LEAST_SIDE or math.prod(sides) < _LEAST_TERMS:
+        return None
+    if max(sides[1:]) > _LONGEST_SIDE or math.prod(specs["b"].shape) > _MOST_ENTRIES:
         return None
     return partial(_by_product, tile, options.get("dtype", specs["a"].dtype))
 
