@@ -112,26 +112,28 @@ def test_the_gradient_of_a_hidden_markov_model_is_forward_backward(implementatio
     np.testing.assert_allclose(posteriors, wanted[1], rtol=1e-10, atol=0)
 
 
-@cache
-def cost_by_scaling(epsilon):
-    """Sinkhorn's own iteration, with the kernel's rows and columns first scaled into range."""
-    x, y = example("sinkhorn")["clouds"](60, "float64")
-    cost = np.square(x[:, None] - y).sum(axis=-1)
-    excess = cost - cost.min(axis=1, keepdims=True)
-    plan = np.exp((excess.min(axis=0) - excess) / epsilon)
-    while abs(plan.sum(axis=1) * len(x) - 1).max() > 1e-9:
-        plan /= plan.sum(axis=1, keepdims=True) * len(x)
-        plan /= plan.sum(axis=0) * len(y)
-    return (plan * cost).sum()
+def plan_by_scaling(cost, epsilon, steps):
+    """Sinkhorn's own iteration, in a float whose range holds the kernel."""
+    plan = np.exp(-cost.astype(np.longdouble) / epsilon)
+    assert (plan.astype(float) == 0).any(), "some of the kernel must underflow in float64"
+    for _ in range(steps):
+        plan /= plan.sum(axis=1, keepdims=True) * len(cost)
+        plan /= plan.sum(axis=0) * len(cost)
+    return plan.astype(float)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_sinkhorn_in_log_space_finds_the_plan(dtype):
     sinkhorn = example("sinkhorn")
-    cost, astray = sinkhorn["transport"](*sinkhorn["clouds"](60, dtype), {0.01: 300, 0.001: 3000})
+    x, y = sinkhorn["clouds"](60, dtype)
+    costs = np.square(x[:, None] - y).sum(axis=-1)
+    (cost, astray), plan = (
+        sinkhorn["transport"](x, y, {0.001: 500}),
+        plan_by_scaling(costs, 1e-3, 500),
+    )
     assert cost.dtype == dtype
-    assert astray < 1e-3
-    assert cost == pytest.approx(cost_by_scaling(1e-3), rel=1e-4)
+    assert astray == pytest.approx(abs(plan.sum(axis=1) - 1 / 60).sum(), abs=1e-3)
+    assert cost == pytest.approx((plan * costs).sum(), rel=1e-4)
 
 
 @pytest.mark.parametrize(
