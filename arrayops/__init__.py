@@ -20,6 +20,7 @@ from arrayops._ops.activations.rectifiers import (
 from arrayops._ops.activations.sigmoids import log_sigmoid, logit, sigmoid, tanh
 from arrayops._ops.activations.softplus import softplus, softplus_backward, softplus_inverse
 from arrayops._ops.logspace.arithmetic import log1mexp, log_cosh, logaddexp, logsubexp
+from arrayops._ops.logspace.log1m_softmax import log1m_softmax
 from arrayops._ops.logspace.logcumsumexp import logcumsumexp
 from arrayops._ops.logspace.logmatmulexp import logmatmulexp
 from arrayops._ops.logspace.logmeanexp import logmeanexp
@@ -33,6 +34,7 @@ from arrayops._ops.logspace.softmax import (
 from arrayops._ops.logspace.xlogy import xlog1py, xlogy
 from arrayops._ops.losses.cross_entropy import binary_cross_entropy_with_logits, cross_entropy
 from arrayops._ops.losses.entropy import entropy_with_logits
+from arrayops._ops.losses.focal import sigmoid_focal_loss
 from arrayops._ops.losses.kl_div import kl_div_with_logits
 from arrayops._ops.losses.linear_cross_entropy import linear_cross_entropy
 from arrayops._ops.norms.norms import (
@@ -46,6 +48,9 @@ from arrayops._ops.pairwise.distances import cdist, safe_sqrt
 from arrayops._ops.pairwise.kernel_logsumexp import kernel_logsumexp
 from arrayops._ops.pairwise.kernel_matmul import kernel_matmul
 from arrayops._ops.pairwise.kernels import matern, rbf
+from arrayops._ops.special.bessel import log_bessel_i
+from arrayops._ops.special.beta import log_beta
+from arrayops._ops.special.normal import log_ndtr, log_ndtr_diff
 from arrayops._runtime.dispatch import explain, jvp, vjp
 
 __all__ = [
@@ -69,8 +74,13 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_backward",
     "linear_cross_entropy",
+    "log1m_softmax",
     "log1mexp",
+    "log_bessel_i",
+    "log_beta",
     "log_cosh",
+    "log_ndtr",
+    "log_ndtr_diff",
     "log_sigmoid",
     "log_softmax",
     "log_softmax_backward",
@@ -91,6 +101,7 @@ __all__ = [
     "selu",
     "selu_backward",
     "sigmoid",
+    "sigmoid_focal_loss",
     "silu",
     "softmax",
     "softmax_backward",

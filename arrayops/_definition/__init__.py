@@ -7,4 +7,4 @@ from arrayops._definition.matmul import Matmul
 from arrayops._definition.op import OP_OF_FUNCTION, OPS, Bounds, Op, Specs, public
 from arrayops._definition.pair_sums import PairSum, PairSumInTiles
 from arrayops._definition.pairwise import Pairwise
-from arrayops._definition.rowwise import Rowwise
+from arrayops._definition.rowwise import Rowwise, rowwise

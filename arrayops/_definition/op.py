@@ -1,5 +1,6 @@
 """The record that defines an op, and the way from it to a program."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,6 +73,12 @@ class Op:
     That takes the arrays by name, which are eager and on the host. It may still return None.
     """
 
+    key: str = ""
+    """What `op_named` finds it by. It is the name, unless the op is a user's."""
+    source: Any = None
+    """For a user's op, the definition from which another process can make it again."""
+
+    has_rows: ClassVar[bool] = False
     is_pairwise: ClassVar[bool] = False
     reuses_terms: ClassVar[bool] = False
     calls_ops: ClassVar[bool] = False
@@ -79,8 +86,11 @@ class Op:
     shape_options: ClassVar[tuple[str, ...]] = ()
     """The options that only say how arrays line up. The formula is not given them."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", self.key or self.name)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return op_named, (self.name,)
+        return op_named, (self.key, self.source)
 
     @cached_property
     def array_names(self) -> tuple[str, ...]:
@@ -99,9 +109,9 @@ class Op:
 
     # Before a call
 
-    def named_arguments(self, given: Arguments) -> Arguments:
-        """The op's arguments, given those of its public function."""
-        return given
+    def as_called(self, given: Arguments) -> tuple["Op", Arguments]:
+        """The op to run and its arguments, given those of the public function."""
+        return self, given
 
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
         """Refuse arguments that do not fit together, and put `axis` in its plain form."""
@@ -320,6 +330,20 @@ def _add(xp: Math, first: Array, second: Array) -> tuple[Array]:
     return (first + second,)
 
 
+def fields_of(formula: Formula, given: Arguments) -> Arguments:
+    """The fields of a formula's op. Unless they are given, the op is named after the formula, and
+    its data are the formula's parameters that no other field names.
+    """
+    fields = {"value": formula, "options": {}} | given
+    if "name" not in fields:
+        fields["name"] = formula.__name__.lstrip("_")
+    if "data" not in fields:
+        others = {*fields["options"], *fields.get("parameters", ()), *fields.get("masks", ())}
+        _, *names = inspect.signature(formula).parameters
+        fields["data"] = tuple(name for name in names if name not in others)
+    return fields
+
+
 # The public ops
 
 OPS: dict[str, Op] = {}
@@ -338,7 +362,19 @@ def public(op: Op) -> Callable[[Function], Function]:
     return register
 
 
-def op_named(name: str) -> Op:
-    """A public op, or a variant of one such as "cdist.of_integers"."""
-    public, *variants = name.split(".")
-    return reduce(getattr, variants, OPS[public])
+OTHER_OPS: dict[str, Op] = {}
+"""By key, users' ops and the private ones that those may apply."""
+USER_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def op_of(function: Any) -> Op | None:
+    """The op behind one of our functions, or behind a user's."""
+    return getattr(function, "_arrayops_op", None) or OP_OF_FUNCTION.get(function)
+
+
+def op_named(key: str, source: Any = None) -> Op:
+    """An op, or a variant of one such as "cdist.of_integers"."""
+    if source is not None:
+        source.register()
+    first, *variants = key.split(".")
+    return reduce(getattr, variants, OPS.get(first) or OTHER_OPS[first])

@@ -34,7 +34,7 @@ class Pairwise(Op):
     @cached_property
     def of_integers(self) -> "Pairwise":
         """The op for integers too large for a float. They come as x + x_rest and y + y_rest."""
-        op = replace(self, name=f"{self.name}.of_integers", parameters=(*self.parameters, *_RESTS))
+        op = replace(self, key=f"{self.key}.of_integers", parameters=(*self.parameters, *_RESTS))
         if self.calls_ops:
             return op
         formulas = {name: partial(_of_offset, each) for name, each in vars(self.rule).items()}
@@ -90,7 +90,7 @@ class Pairwise(Op):
         return shape[: len(shape) - options["feature_ndims"]]
 
 
-def _of_offset(formula: Formula, xp: Math, *directions: Any, **operands: Any) -> Any:
+def _of_offset(formula: Formula, xp: Math, /, *directions: Any, **operands: Any) -> Any:
     x, y, x_rest, y_rest = map(operands.pop, ("x", "y", *_RESTS))
     return formula(xp, *directions, x=(x - y) + (x_rest - y_rest), y=0.0, **operands)
 

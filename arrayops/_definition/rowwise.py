@@ -1,12 +1,16 @@
 """The family of ops that work along `axis`. The entries along it are a row."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 from arrayops._base.shapes import broadcast, check_fit, collapsed, without
 from arrayops._base.typing import Arguments, Shape
-from arrayops._definition.op import Op, Specs, shapes_of
+from arrayops._definition.derived import on_whole_rows, row_rule
+from arrayops._definition.elementwise import one_of_several
+from arrayops._definition.op import Op, Specs, fields_of, shapes_of
 from arrayops._definition.options import axes
+from arrayops._formula import Formula
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -16,6 +20,7 @@ class Rowwise(Op):
     by_entry: tuple[str, ...] = ()
     """The parameters that have the shape of one row, as a norm's weight does."""
 
+    has_rows = True
     shape_options: ClassVar[tuple[str, ...]] = ("axis", "keepdims")
 
     def check(self, specs: Specs, options: Arguments, working_dtype: str) -> None:
@@ -49,3 +54,20 @@ class Rowwise(Op):
         if not self.reduces:
             return shape
         return (collapsed if options.get("keepdims") else without)(shape, options["axis"])
+
+
+def rowwise(formula: Formula, /, *, vjp: Formula | None = None, **fields: Any) -> Rowwise:
+    """The op of a formula along a row. `fields` are those of `Rowwise`, as in `elementwise`.
+
+    `vjp` takes the cotangent and then the formula's operands. It returns the gradient in each
+    array, as a tuple if there are several. With neither it nor a `rule`, the rule is derived.
+    """
+    fields = fields_of(formula, fields)
+    if "rule" not in fields:
+        data, reduces = fields["data"], fields.get("reduces", False)
+        options = {name: check for name, check in fields["options"].items() if name != "keepdims"}
+        fields["value"] = value = on_whole_rows(formula, data, reduces)
+        given = vjp and partial(one_of_several, vjp, data)
+        make_op = partial(Rowwise, options=options)
+        fields["rule"] = row_rule(make_op, value, data, frozenset(), reduces, given)
+    return Rowwise(**fields)

@@ -25,7 +25,10 @@ _SCAN_STARTS = {"max_before": -math.inf, "sum_before": 0.0}
 
 
 class Node(NamedTuple):
-    """One primitive, or a leaf: `load` for an array, `number` for a float option, or `constant`."""
+    """One primitive, or a leaf: `load` for an array, `number` for a float option, or `constant`.
+
+    A graph from `CallTracer` also has `apply` nodes, whose detail is an `OpCall`.
+    """
 
     op: str
     kind: Kind
@@ -67,6 +70,8 @@ class Graph:
                 values.append(operands[name] if item is None else operands[name][item])
             elif op == "constant":
                 values.append(xp.constant(float.fromhex(detail) if kind == "float" else detail))
+            elif op == "apply":
+                values.append(xp.apply(detail.op, **detail.operands([values[i] for i in args])))
             else:
                 values.append(xp.call(op, *[values[arg] for arg in args], reverse=bool(detail)))
             for arg in args:
@@ -140,7 +145,7 @@ class Value:
 
     def __pow__(self, power: Any) -> Any:
         if type(power) not in (int, float) or power < 1 or power % 1:
-            raise TypeError("a formula's powers are whole numbers from 1 up; use xp.exp and xp.log")
+            raise TypeError("a formula's powers are whole numbers from 1 up; use xp.pow")
         if power == 1:
             return self
         root = self ** (power // 2)
@@ -160,6 +165,10 @@ class Tracer(Math):
         self.has_row = has_row
         self.nodes: list[Node] = []
         self._indices: dict[Node, int] = {}
+
+    def call_op(self, op: Any, arguments: Mapping[str, Any]) -> Array:
+        """What an op's public function gives for traced arguments."""
+        raise TypeError(f"our own formulas use {op.name} through xp.apply")
 
     def graph(self, outputs: Iterable[Array]) -> Graph:
         indices = tuple(self._as_value(output, False).index for output in outputs)
@@ -228,9 +237,10 @@ def trace(
     arrays: tuple[Operand, ...],
     numbers: tuple[tuple[str, int | None], ...],
     constants: tuple[tuple[str, Any], ...],
+    tracer_type: type[Tracer] = Tracer,
 ) -> Graph:
     """The formula's graph. `numbers` has each one's name, and its length if it is `Numbers`."""
-    tracer, operands = Tracer(dtype, any(each.in_row for each in arrays)), dict(constants)
+    tracer, operands = tracer_type(dtype, any(each.in_row for each in arrays)), dict(constants)
     for name, kind, in_row in arrays:
         operands[name] = tracer.record(Node("load", kind, (), name, in_row))
     for name, length in numbers:

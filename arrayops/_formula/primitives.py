@@ -45,6 +45,9 @@ OPERATORS: dict[str, Signatures] = {
 FUNCTIONS: dict[str, Signatures] = {
     # As in the Array API.
     **dict.fromkeys(["abs", "exp", "expm1", "log", "log1p", "round", "sqrt", "tanh"], _UNARY),
+    # A kernel leaves these to the C library, one entry at a time, so they are several times slower.
+    **dict.fromkeys(["sin", "cos", "atan"], _UNARY),
+    "pow": _BINARY,
     **dict.fromkeys(["isfinite", "isinf", "isnan"], _TEST),
     # `where_rarely` is `where` for a condition that seldom holds. Formulas use it through `rarely`.
     **dict.fromkeys(["where", "where_rarely"], _CHOICE),
@@ -103,7 +106,7 @@ class Math(ABC):
         """A Python number in the form that `call` takes."""
         return value
 
-    def apply(self, op: Any, **operands: Any) -> Array:
+    def apply(self, op: Any, /, **operands: Any) -> Array:
         """Another op's value, which autodiff will differentiate by that op's own rule."""
         return op.value(self, **operands)
 

@@ -35,7 +35,7 @@ class Partials:
         partials = self.partials(xp, **operands)
         return {name: _times(grad, partial) for name, partial in partials.items()}
 
-    def jvp(self, xp: Math, tangents: Mapping[str, Array], **operands: Any) -> Array:
+    def jvp(self, xp: Math, tangents: Mapping[str, Array], /, **operands: Any) -> Array:
         partials = self.partials(xp, **operands)
         return added(xp.row_sum(_times(v, partials[name])) for name, v in tangents.items())
 

@@ -69,3 +69,8 @@ def is_below_normal(xp: Math, x: Array) -> Array:
 def power_of_two(xp: Math, exponent: int) -> float:
     """2^exponent in float32. In float64, whose range is 8 times as wide, it is 2^(8·exponent)."""
     return 2.0 ** (exponent * (8 if xp.working_dtype == "float64" else 1))
+
+
+def at_most(xp: Math, x: Array, limit: float) -> Array:
+    """The smaller of the two. A NaN stays a NaN."""
+    return xp.where(x > limit, limit, x)

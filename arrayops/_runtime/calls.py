@@ -12,6 +12,7 @@ from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.op import Op, Specs, op_named, shapes_of
 from arrayops._definition.options import finite
+from arrayops._formula import Value
 from arrayops._program import ArraySpec
 from arrayops._runtime import cache
 from arrayops._runtime.arguments import check_out, convert, with_ambient_dtype
@@ -109,6 +110,10 @@ def run(op: Op, given: Arguments) -> Any:
     call = key and (cache.lookup(key) or _resized(key, given))
     if call and call.is_direct and call.bound.plans and out is None and current_log() is None:
         return call.value(call.bound, [*map(given.__getitem__, call.bound.names)])
+    if key is None:
+        for x in given.values():
+            if isinstance(x, Value):  # the call is part of a user's formula
+                return x.tracer.call_op(op, given | {"out": out})
     call, bound, arrays = prepare(op.name, op, given, out, key)
     result = call.value(bound, arrays)
     if key and call.plan and not bound.has_labels and cache.lookup(key) is call:
@@ -214,11 +219,11 @@ def call_from_text(text: str, numbers: Mapping[str, float], data_dtype: str) -> 
     """The call that `CustomCall.text` describes, with new values for some float options."""
     key = text, repr(numbers), data_dtype, candidates()
     if (call := cache.lookup(key)) is None:
-        name, names, given, has_labels, direction, wrt = json.loads(text)
-        op = op_named(name)
+        op_key, names, given, has_labels, direction, wrt = json.loads(text)
+        op = op_named(op_key)
         options: Arguments = {n: tuple(x) if type(x) is list else x for n, x in given.items()}
         working = working_dtype(data_dtype, given.get("dtype", data_dtype))
-        with prefix_errors(name):
+        with prefix_errors(op.name):
             for option, value in numbers.items():
                 options[option] = op.options.get(option, finite)(option, value, working)
         bound = DispatchedOp(op, tuple(names), options, has_labels, key[-1], {})

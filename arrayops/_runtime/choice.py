@@ -152,7 +152,7 @@ class DispatchedOp(BoundOp):
         asked: Any = "vjp" if direction in ("vjp", "backward") else "value"
         given = [*map(adapter.dtype_name, arrays[: len(self.names)])]
         dtypes = tuple(as_implementation_takes(self, given))
-        return _request(self.op.name, asked, adapter.name, adapter.device(arrays[0]), dtypes)
+        return _request(self.op.key, asked, adapter.name, adapter.device(arrays[0]), dtypes)
 
     def _run_first(
         self,
@@ -208,6 +208,8 @@ class DispatchedOp(BoundOp):
         is_ours = isinstance(answer, Engine) or answer is portable.evaluate
         if direction == "jvp" and not is_ours:
             return Decline("a backend's function gives no tangents")
+        if self.op.source is not None and not is_ours:
+            return Decline("only an engine can run a user's formula")
 
         # Row statistics pass only between kernels. Saved gradients serve the formula too.
         is_planned = isinstance(answer, Engine) and not is_lazy

@@ -49,9 +49,7 @@ class BoundCall:
     @property
     def text(self) -> str:
         op, names, options = self.bound.op, self.bound.names, self.bound.options
-        return json.dumps(
-            [op.name, names, options, self.bound.has_labels, self.direction, self.wrt]
-        )
+        return json.dumps([op.key, names, options, self.bound.has_labels, self.direction, self.wrt])
 
     def mapped_arrays(self, count: int) -> set[int]:
         names = self.bound.names

@@ -13,7 +13,8 @@ from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE, working_dtype
 from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Arguments, Array
-from arrayops._definition import OP_OF_FUNCTION, Op
+from arrayops._definition import Op
+from arrayops._definition.op import op_of
 from arrayops._program import ArraySpec
 from arrayops._runtime.arguments import convert_direction, new_array, with_ambient_dtype
 from arrayops._runtime.calls import CheckedCall, prepare
@@ -24,12 +25,13 @@ def bind(
     caller: str, function: Callable[..., Any], args: Sequence[Any], options: Arguments
 ) -> tuple[Op, Arguments]:
     """The op behind a public function, and all its arguments by name."""
-    op = OP_OF_FUNCTION.get(function) if callable(function) else None
+    op = op_of(function) if callable(function) else None
     if op is None:
         raise TypeError(f"{caller}: op is {function!r}; pass an arrayops function itself")
     given = _defaults(caller, function, len(args), *options).copy()
     given.update(zip(given, args, strict=False), **options)
-    return op, with_ambient_dtype(op, op.named_arguments(given))
+    op, given = op.as_called(given)
+    return op, with_ambient_dtype(op, given)
 
 
 @lru_cache(maxsize=256)
@@ -124,7 +126,8 @@ def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tupl
         raise TypeError(f"{caller}: wrt is {wrt!r}; pass a tuple of parameter names")
     names = (wrt,) if isinstance(wrt, str) else tuple(wrt)
     choices = [name for name in op.data + op.parameters if given[name] is not None]
-    if type(given.get("nu")) is float and given["nu"] == math.inf:  # this is `rbf`, which has no ν
+    if "nu" in op.parameters and type(given["nu"]) is float and given["nu"] == math.inf:
+        # This is `rbf`, which has no ν.
         choices.remove("nu")
     if not names or any(name not in choices or names.count(name) > 1 for name in names):
         raise ValueError(f"{caller}: wrt is {names}; name one or more of {choices}, each once")

@@ -32,7 +32,7 @@ if sys.platform != "win32":
 
 def dispatch(op: Op, /, **arguments: Any) -> Any:
     if (dynamo := _dynamo()) is not None:
-        return dynamo.call("op", op.name, **arguments)
+        return dynamo.call("op", op.key, **arguments)
     return run(op, arguments)
 
 
@@ -115,7 +115,7 @@ def jvp(
     (array([0.5, 1. ]), array([2.50000000e-01, 4.24835426e-18]))
     """
     if (dynamo := _dynamo()) is not None:
-        return tuple(dynamo.call("jvp", op.__name__, args, tangents, wrt, **options))
+        return tuple(dynamo.call("jvp", dynamo.key_of(op), args, tangents, wrt, **options))
     return derivatives.jvp(op, args, tangents, wrt, **options)
 
 

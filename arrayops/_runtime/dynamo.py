@@ -11,27 +11,33 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from arrayops._definition import OP_OF_FUNCTION, OPS, Op
+from arrayops._definition import OP_OF_FUNCTION, Op
+from arrayops._definition.op import USER_FUNCTIONS, op_named
 from arrayops._runtime import derivatives
 from arrayops._runtime.calls import SymbolicFloat, run
 
 _REASON = "arrayops compiles only ops, vjp and jvp, on tensors and Python (not NumPy) numbers"
 
 
-def _function(name: str) -> Callable[..., Any]:
-    return {op.name: function for function, op in OP_OF_FUNCTION.items()}[name]
+def key_of(function: Any) -> Any:
+    op = getattr(function, "_arrayops_op", None)
+    return function.__name__ if op is None else op.key
 
 
-def _vjp(name: str, *args: Any, **options: Any) -> Any:
-    return derivatives.vjp(_function(name), *args, **options)
+def _function(key: str) -> Callable[..., Any]:
+    return ({op.key: function for function, op in OP_OF_FUNCTION.items()} | USER_FUNCTIONS)[key]
 
 
-# A graph cannot hold a function, so it holds the names of one of these and of the op.
+def _vjp(key: str, /, *args: Any, **options: Any) -> Any:
+    return derivatives.vjp(_function(key), *args, **options)
+
+
+# A graph cannot hold a function, so it holds the name of one of these and the op's key.
 _ENTRIES: dict[str, Callable[..., Any]] = {
-    "op": lambda name, **arguments: run(OPS[name], arguments),
-    "jvp": lambda name, *args, **options: derivatives.jvp(_function(name), *args, **options),
-    "value": lambda name, *args, **options: _vjp(name, *args, **options)[0],
-    "pullback": lambda name, grad, *args, **options: _vjp(name, *args, **options)[1](grad),
+    "op": lambda key, /, **arguments: run(op_named(key), arguments),
+    "jvp": lambda key, /, *args, **options: derivatives.jvp(_function(key), *args, **options),
+    "value": lambda key, /, *args, **options: _vjp(key, *args, **options)[0],
+    "pullback": lambda key, grad, /, *args, **options: _vjp(key, *args, **options)[1](grad),
 }
 
 
@@ -46,7 +52,7 @@ def is_reading() -> bool:
 def call(entry: str, name: str, /, *args: Any, **options: Any) -> Any:
     if _fits_in_graph(args, options):
         if "kernel" in options:
-            options["kernel"] = options["kernel"].__name__
+            options["kernel"] = key_of(options["kernel"])
         return _in_graph(entry, name, args, options)
     return outside_graph(_ENTRIES[entry], name, *args, **options)
 
@@ -55,8 +61,8 @@ def vjp(op: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     if not _fits_in_graph(args, options):
         value, pullback = outside_graph(derivatives.vjp, op, *args, **options)
         return value, lambda grad: outside_graph(pullback, grad)
-    value = call("value", op.__name__, *args, **options)
-    return value, lambda grad: call("pullback", op.__name__, grad, *args, **options)
+    value = call("value", key_of(op), *args, **options)
+    return value, lambda grad: call("pullback", key_of(op), grad, *args, **options)
 
 
 @torch.compiler.disable(reason=_REASON)  # type: ignore[untyped-decorator]
@@ -75,7 +81,9 @@ def _fits_in_graph(*arguments: Any) -> bool:
 def _in_graph(entry: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Dynamo leaves this unread; the stage after it records the tensor operations that it runs."""
     if entry == "op":
-        options = {key: _kept_symbolic(OPS[name], key, value) for key, value in options.items()}
+        options = {
+            key: _kept_symbolic(op_named(name), key, value) for key, value in options.items()
+        }
     elif "kernel" in options:
         options = options | {"kernel": _function(options["kernel"])}
     args, options = tree_map(_fixed, (args, options))

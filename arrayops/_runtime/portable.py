@@ -113,6 +113,8 @@ class _LibraryMath(Math):
 
     def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
         if primitive in _OPERATORS:
+            if type(args[0]) is type(args[-1]) is float:  # Python would refuse to divide by 0
+                args = (self.as_array(args[0]), *args[1:])
             return _OPERATORS[primitive](*args)
         arrays = map(self.as_array, args)
         if primitive == "max_before":
@@ -123,13 +125,16 @@ class _LibraryMath(Math):
             return method(self, *arrays)
         return getattr(self._xp, primitive)(*arrays)
 
-    def apply(self, op: Op, **operands: Any) -> Array:
+    def apply(self, op: Op, /, **operands: Any) -> Array:
         adapter = self._adapter
+        for name, x in operands.items():
+            if type(x) is float and name not in op.constants:
+                operands[name] = self.as_array(x)
         if not adapter.is_recording([*split(op, operands)[0].values()]):
             return op.value(self, **operands)
         # Float options have become arrays by now, so the op must take them as arrays.
         op = _with_parameters(
-            op, *(name for name in op.options if hasattr(operands[name], "shape"))
+            op, *(name for name in op.options if hasattr(operands.get(name), "shape"))
         )
         arrays, options = split(op, operands)
         if op.subtracts_operands:  # it will round them itself

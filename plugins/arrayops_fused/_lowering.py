@@ -1,7 +1,7 @@
 """Lowers a job's graph to the primitives that hardware has.
 
-What is left are the operators, `abs`, `sqrt`, `where`, the primitives along the row, and those
-that `_Lowering` adds. A target translates only these.
+What is left are the operators, `abs`, `sqrt`, `where`, the C library's functions, the primitives
+along the row, and those that `_Lowering` adds. A target translates only these.
 """
 
 from collections.abc import Sequence

@@ -186,6 +186,13 @@ def binary_cross_entropy(logits, target, weight, pos_weight):
     return -np.sum(weight * (pos_weight * target * log(p) + (1 - target) * log(1 - p))) / p.size
 
 
+def focal_loss(logits, target, alpha, gamma):
+    p = 1 / (1 + exp(-logits))
+    losses = -(target * log(p) + (1 - target) * log(1 - p))
+    hit, weight = (a * target + (1 - a) * (1 - target) for a in (p, alpha))
+    return np.sum(weight * (1 - hit) ** gamma * losses) / p.size
+
+
 def kl_div(p_logits, q_logits):
     p, q = softmax(p_logits, -1), softmax(q_logits, -1)
     return np.sum(p * log(p / q), -1)
@@ -251,6 +258,27 @@ TEXTBOOK = {
     "logsubexp": (lambda x1, x2: log(exp(x1) - exp(x2)), [{"x1": X[3:], "x2": X[:3]}]),
     "xlogy": (lambda x, y: x * log(y), [{"x": GRAD[:3], "y": X[3:]}]),
     "xlog1py": (lambda x, y: x * log(1 + y), [{"x": GRAD[:4], "y": X[2:]}]),
+    "log_ndtr": (entrywise(lambda x: mpmath.log(mpmath.ncdf(x))), [{"x": [*X[:5], -8.5, 5.0]}]),
+    "log_ndtr_diff": (
+        lambda lower, upper: log(entrywise(mpmath.ncdf)(upper) - entrywise(mpmath.ncdf)(lower)),
+        [
+            {"lower": [a], "upper": [b]}
+            for a, b in [(-9.0, -8.5), (-0.5, 2.0), (1.0, 1.001), (-1e-3, 2e-3)]
+        ],
+    ),
+    "log_beta": (
+        lambda a, b: log(np.frompyfunc(mpmath.beta, 2, 1)(a, b)),
+        [{"a": [0.001, 3.0], "b": [0.25, 5000.0]}],
+    ),
+    "log_bessel_i": (
+        entrywise(lambda x, nu, scaled: mpmath.log(mpmath.besseli(nu, x)) - scaled * x),
+        [{"x": [0.25, 9.0, 70.0], "nu": nu, "scaled": nu < 2} for nu in (0.0, 0.3, 2.0, 61.0)],
+    ),
+    "log1m_softmax": (lambda x, **rest: log(1 - softmax(x, **rest)), [ROWS, MASKED]),
+    "sigmoid_focal_loss": (
+        focal_loss,
+        [{"logits": X[1:4], "target": OTHER[1], "alpha": 0.25, "gamma": 1.5}],
+    ),
     "selu": (entrywise(selu), [{"x": X}]),
     "leaky_relu": (entrywise(leaky_relu), [{"x": X, "negative_slope": -2.3}]),
     "safe_sqrt": (lambda x: sqrt(x), [{"x": [0.001, 2.0, 300.0]}]),
@@ -578,6 +606,8 @@ PROMISED = {
     "cross_entropy binary_cross_entropy_with_logits": Bounds(8, 16, 64, 0.52),
     "entropy_with_logits kl_div_with_logits linear_cross_entropy": Bounds(8, 16, 64, 0.52),
     "vector_norm normalize cosine_similarity layer_norm rms_norm": Bounds(8, 16, 64, 0.52),
+    "log_ndtr log_ndtr_diff log1m_softmax sigmoid_focal_loss": Bounds(16, 32, 64, 0.52),
+    "log_beta log_bessel_i": Bounds(64, 128, 256, 0.52),
     "cdist rbf matern kernel_matmul kernel_logsumexp": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
 }
 ANY_OTHER_ELEMENTWISE = Bounds(8, 16, 32, 0.501)

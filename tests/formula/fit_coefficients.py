@@ -18,6 +18,13 @@ def normal_tail(u):
     return (a + 4) * mp.exp(a * a / 2) * mp.ncdf(-a)
 
 
+def hazard_excess(u):
+    if u == 1:
+        return 1
+    a = 4 * (1 + u) / (1 - u)
+    return (a + 4) * (mp.npdf(a) / mp.ncdf(-a) - a)
+
+
 def gamma_ratio(square):
     mu = mp.sqrt(square)
     return (mp.loggamma(1 - mu) - mp.loggamma(1 + mu)) / mu
@@ -33,6 +40,13 @@ FITS = [
         normal_tail,
         (-1, 36 / 44),
         (11, 23),
+    ),
+    (
+        "HAZARD_EXCESS",
+        "(a + 4)·(φ(a) / Φ(-a) - a) in (a - 4) / (a + 4), for a from 0 to inf",
+        hazard_excess,
+        (-1, 1),
+        (14, 29),
     ),
     (
         "GAMMA_RATIO",

@@ -32,6 +32,7 @@ FORMULAS = {
     "logic": (lambda xp, x: flag(xp, ((x > 0) ^ (x != 1)) | ~(x == 0) & (x < -1)), None),
     "exponentials": (lambda xp, x: xp.exp(x) + xp.expm1(x) + xp.tanh(x) + xp.round(x), None),
     "logarithms": (lambda xp, x: xp.log(2 + x * x) + xp.log1p(xp.sqrt(xp.abs(x))), None),
+    "from the C library": (lambda xp, x: xp.sin(x) * xp.cos(2 * x) + xp.pow(3.0, xp.atan(x)), None),
     "tests": (
         lambda xp, x: flag(xp, xp.isinf(1 / x)) + 2 * flag(xp, xp.isnan(x / x) | ~xp.isfinite(x)),
         None,
@@ -92,7 +93,7 @@ def test_those_formulas_use_every_primitive():
 @pytest.mark.parametrize(
     ("formula", "error", "message"),
     [
-        (lambda xp, x: xp.sin(x), AttributeError, "no xp.sin; it has abs, exp"),
+        (lambda xp, x: xp.erf(x), AttributeError, "no xp.erf; it has abs, exp"),
         (lambda xp, x: x if x > 0 else -x, TypeError, "cannot branch .* use xp.where"),
         (lambda xp, x: x**0.5, TypeError, "powers are whole numbers"),
         (

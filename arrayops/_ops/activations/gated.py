@@ -53,11 +53,11 @@ class _Logistic:
 
 _SILU = _Logistic(1.0)
 SILU = elementwise(
-    "silu",
     _SILU.value,
-    _SILU.slope,
-    _SILU.curvature,
-    Bounds(value=6, first=7, second=10, half=0.501),
+    name="silu",
+    derivative=_SILU.slope,
+    second_derivative=_SILU.curvature,
+    bounds=Bounds(value=6, first=7, second=10, half=0.501),
 )
 
 
@@ -124,12 +124,12 @@ class _Normal:
 
 _GELUS: dict[str, _Normal | _Logistic] = {"none": _Normal(), "tanh": _TANH_GELU}
 GELU = elementwise(
-    "gelu",
     lambda xp, x, approximate: _GELUS[approximate].value(xp, x),
-    lambda xp, x, approximate: _GELUS[approximate].slope(xp, x),
-    lambda xp, x, approximate: _GELUS[approximate].curvature(xp, x),
-    Bounds(value=8, first=9, second=10, half=0.501),
-    approximate=one_of(*_GELUS),
+    name="gelu",
+    derivative=lambda xp, x, approximate: _GELUS[approximate].slope(xp, x),
+    second_derivative=lambda xp, x, approximate: _GELUS[approximate].curvature(xp, x),
+    options={"approximate": one_of(*_GELUS)},
+    bounds=Bounds(value=8, first=9, second=10, half=0.501),
 )
 
 
@@ -206,11 +206,10 @@ def _mish_curvature(xp: Math, x: Array) -> Array:
 
 
 MISH = elementwise(
-    "mish",
     _mish,
-    _mish_slope,
-    _mish_curvature,
-    Bounds(value=6, first=9, second=16, half=0.501),
+    derivative=_mish_slope,
+    second_derivative=_mish_curvature,
+    bounds=Bounds(value=6, first=9, second=16, half=0.501),
 )
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, Op, backward, elementwise, public
+from arrayops._definition import Bounds, backward, elementwise, public
 from arrayops._definition.options import finite, positive
-from arrayops._formula import Math, Partials
+from arrayops._formula import Math
 from arrayops._ops.guards import nan_or_zero, weighted
 from arrayops._runtime.dispatch import dispatch
 
@@ -30,10 +30,9 @@ def _selu_derivative(xp: Math, x: Array, above_zero: float) -> Array:
     return _elu_derivative(xp, x, _SELU_DEPTH, above_zero)
 
 
-SELU = Op(
-    name="selu",
-    value=_selu,
-    rule=Partials(lambda xp, x: {"x": _selu_derivative(xp, x, _SELU_SCALE)}),
+SELU = elementwise(
+    _selu,
+    derivative=lambda xp, x: _selu_derivative(xp, x, _SELU_SCALE),
     bounds=Bounds(value=4, first=6, second=8, half=0.501),
 )
 SELU_BACKWARD = backward(
@@ -108,12 +107,11 @@ def _elu_derivative(xp: Math, x: Array, alpha: Array, above_zero: float = 1.0) -
 
 
 ELU = elementwise(
-    "elu",
     _elu,
-    _elu_derivative,
-    partial(_elu_derivative, above_zero=0.0),
-    Bounds(value=4, first=6, second=8, half=0.501),
-    alpha=finite,
+    derivative=_elu_derivative,
+    second_derivative=partial(_elu_derivative, above_zero=0.0),
+    options={"alpha": finite},
+    bounds=Bounds(value=4, first=6, second=8, half=0.501),
 )
 
 
@@ -162,12 +160,11 @@ def _celu_curvature(xp: Math, x: Array, alpha: Array) -> Array:
 
 
 CELU = elementwise(
-    "celu",
     _celu,
-    _celu_slope,
-    _celu_curvature,
-    Bounds(value=6, first=6, second=8, half=0.501),
-    alpha=positive,
+    derivative=_celu_slope,
+    second_derivative=_celu_curvature,
+    options={"alpha": positive},
+    bounds=Bounds(value=6, first=6, second=8, half=0.501),
 )
 
 
@@ -212,11 +209,10 @@ def _leaky_relu_slope(xp: Math, x: Array, negative_slope: Array) -> Array:
     return xp.where(x > 0.0, 1.0, negative_slope) + nan_or_zero(xp, x)
 
 
-LEAKY_RELU = Op(
-    name="leaky_relu",
+LEAKY_RELU = elementwise(
+    _leaky_relu,
+    derivative=_leaky_relu_slope,
     options={"negative_slope": finite},
-    value=_leaky_relu,
-    rule=Partials(lambda xp, **operands: {"x": _leaky_relu_slope(xp, **operands)}),
     bounds=Bounds(value=1.5, first=1.5, second=1, half=0.501),
 )
 LEAKY_RELU_BACKWARD = backward(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from arrayops._base.typing import AnyArray, Array, ArrayT, Data, DType
-from arrayops._definition import Bounds, Op, elementwise, public
-from arrayops._formula import Math, Partials
+from arrayops._definition import Bounds, elementwise, public
+from arrayops._formula import Math
 from arrayops._ops.guards import (
     is_below_normal,
     nan_unless,
@@ -36,11 +36,11 @@ def _sigmoid_curvature(xp: Math, x: Array) -> Array:
 
 
 SIGMOID = elementwise(
-    "sigmoid",
     logistic,
-    _sigmoid_slope,
-    _sigmoid_curvature,
-    Bounds(value=4, first=6, second=10, half=0.501),
+    name="sigmoid",
+    derivative=_sigmoid_slope,
+    second_derivative=_sigmoid_curvature,
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 
@@ -79,10 +79,9 @@ def _log_sigmoid(xp: Math, x: Array) -> Array:
     return xp.where(x > 0.0, 0.0, x) - xp.log1p(xp.exp(xp.minus_abs(x)))
 
 
-LOG_SIGMOID = Op(
-    name="log_sigmoid",
-    value=_log_sigmoid,
-    rule=Partials(lambda xp, x: {"x": xp.apply(SIGMOID, x=-x)}),
+LOG_SIGMOID = elementwise(
+    _log_sigmoid,
+    derivative=lambda xp, x: xp.apply(SIGMOID, x=-x),
     bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
@@ -139,12 +138,11 @@ def _logit_curvature(xp: Math, x: Array) -> Array:
 
 
 LOGIT = elementwise(
-    "logit",
     _logit,
-    _logit_slope,
-    _logit_curvature,
-    Bounds(value=4, first=5, second=12, half=0.501),
+    derivative=_logit_slope,
+    second_derivative=_logit_curvature,
     is_near_pole=is_below_normal,
+    bounds=Bounds(value=4, first=5, second=12, half=0.501),
 )
 
 
@@ -186,11 +184,11 @@ def _tanh_slope(xp: Math, x: Array) -> Array:
 
 
 TANH = elementwise(
-    "tanh",
     lambda xp, x: xp.tanh(x),
-    _tanh_slope,
-    lambda xp, x: -2.0 * _tanh_slope(xp, x) * xp.tanh(x),
-    Bounds(value=4, first=6, second=10, half=0.501),
+    name="tanh",
+    derivative=_tanh_slope,
+    second_derivative=lambda xp, x: -2.0 * _tanh_slope(xp, x) * xp.tanh(x),
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
 

@@ -34,14 +34,19 @@ def _softplus_third(xp: Math, x: Array, beta: Array) -> Array:
 
 
 SOFTPLUS = elementwise(
-    "softplus",
     _softplus,
-    _softplus_slope,
-    _softplus_curvature,
-    Bounds(value=4, first=6, second=10, half=0.501),
-    beta=positive,
+    derivative=_softplus_slope,
+    second_derivative=_softplus_curvature,
+    options={"beta": positive},
+    bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
-_SLOPE = elementwise("slope", _softplus_slope, _softplus_curvature, _softplus_third, beta=positive)
+_SLOPE = elementwise(
+    _softplus_slope,
+    name="slope",
+    derivative=_softplus_curvature,
+    second_derivative=_softplus_third,
+    options={"beta": positive},
+)
 SOFTPLUS_BACKWARD = backward(
     SOFTPLUS,
     lambda xp, **operands: xp.apply(_SLOPE, **operands),
@@ -133,13 +138,12 @@ def _softplus_inverse_curvature(xp: Math, x: Array, beta: Array) -> Array:
 
 
 SOFTPLUS_INVERSE = elementwise(
-    "softplus_inverse",
     _softplus_inverse,
-    _softplus_inverse_slope,
-    _softplus_inverse_curvature,
-    Bounds(value=5, first=6, second=12, half=0.501),
+    derivative=_softplus_inverse_slope,
+    second_derivative=_softplus_inverse_curvature,
     is_near_pole=lambda xp, x, beta: is_below_normal(xp, beta * x),
-    beta=positive,
+    options={"beta": positive},
+    bounds=Bounds(value=5, first=6, second=12, half=0.501),
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, Op, elementwise, public
+from arrayops._definition import Bounds, elementwise, public
 from arrayops._formula import LargePartial, Math, Partials
 from arrayops._ops.activations.sigmoids import SIGMOID, TANH
 from arrayops._ops.guards import (
@@ -38,12 +38,11 @@ def _log1mexp_slope(xp: Math, x: Array) -> Array:
 
 
 LOG1MEXP = elementwise(
-    "log1mexp",
     _log1mexp,
-    _log1mexp_slope,
-    lambda xp, x: _log1mexp_slope(xp, x) * _over_gap(xp, x),
-    Bounds(value=6, first=8, second=12, half=0.501),
+    derivative=_log1mexp_slope,
+    second_derivative=lambda xp, x: _log1mexp_slope(xp, x) * _over_gap(xp, x),
     is_near_pole=is_below_normal,
+    bounds=Bounds(value=6, first=8, second=12, half=0.501),
 )
 
 
@@ -86,19 +85,14 @@ def _logaddexp(xp: Math, x1: Array, x2: Array) -> Array:
     return xp.where(gap > 0.0, x1, x2) + xp.log1p(xp.exp(xp.minus_abs(gap)))
 
 
-def _logaddexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, Array]:
+def _logaddexp_partials(xp: Math, x1: Array, x2: Array) -> tuple[Array, ...]:
     gap, is_empty = _logaddexp_gap(xp, x1, x2), (x1 == -math.inf) & (x2 == -math.inf)
-    return {
-        "x1": xp.where(is_empty, 0.0, xp.apply(SIGMOID, x=gap)),
-        "x2": xp.where(is_empty, 0.0, xp.apply(SIGMOID, x=-gap)),
-    }
+    return tuple(xp.where(is_empty, 0.0, xp.apply(SIGMOID, x=x)) for x in (gap, -gap))
 
 
-LOGADDEXP = Op(
-    name="logaddexp",
-    data=("x1", "x2"),
-    value=_logaddexp,
-    rule=Partials(_logaddexp_partials),
+LOGADDEXP = elementwise(
+    _logaddexp,
+    derivative=_logaddexp_partials,
     bounds=Bounds(value=4, first=6, second=10, half=0.501),
 )
 
@@ -149,10 +143,9 @@ def _logsubexp_partials(xp: Math, x1: Array, x2: Array) -> dict[str, LargePartia
     }
 
 
-LOGSUBEXP = Op(
+LOGSUBEXP = elementwise(
+    lambda xp, x1, x2: x1 + _log1mexp(xp, _logsubexp_gap(xp, x1, x2)),
     name="logsubexp",
-    data=("x1", "x2"),
-    value=lambda xp, x1, x2: x1 + _log1mexp(xp, _logsubexp_gap(xp, x1, x2)),
     rule=Partials(_logsubexp_partials),
     bounds=Bounds(value=4, first=8, second=12, half=0.501),
 )
@@ -200,10 +193,9 @@ def _log_cosh(xp: Math, x: Array) -> Array:
     return xp.where(is_far, size - _LOG_2, 0.0) + xp.log1p(excess)
 
 
-LOG_COSH = Op(
-    name="log_cosh",
-    value=_log_cosh,
-    rule=Partials(lambda xp, x: {"x": xp.apply(TANH, x=x)}),
+LOG_COSH = elementwise(
+    _log_cosh,
+    derivative=lambda xp, x: xp.apply(TANH, x=x),
     bounds=Bounds(value=8, first=6, second=10, half=0.501),
 )
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from arrayops._base.typing import Array, ArrayT, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._definition.options import flag
 from arrayops._formula import Formula, Math, Products, added
 from arrayops._ops.guards import weighted
@@ -147,11 +147,10 @@ def _hessian_along(xp: Math, v: Array, grad: Array, **rest: Any) -> Array:
 _MEAN = _linear_op("running_mean", _mean, _gradient, _hessian_product, _covariance)
 _GRADIENT = _linear_op("running_gradient", _gradient, _mean, _hessian_along, _hessian_along)
 
-LOGCUMSUMEXP = Rowwise(
-    name="logcumsumexp",
+LOGCUMSUMEXP = rowwise(
+    _logcumsumexp,
     scans=True,
     options={"reverse": flag},
-    value=_logcumsumexp,
     rule=Products(
         vjp=lambda xp, grad, **rest: {"x": xp.apply(_GRADIENT, v=grad, **rest)},
         jvp=lambda xp, tangents, **rest: xp.apply(_MEAN, v=tangents["x"], **rest),

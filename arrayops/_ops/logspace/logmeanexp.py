@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, public, rowwise
 from arrayops._definition.options import flag
 from arrayops._formula import Math
 from arrayops._ops.guards import masked, masked_partials
@@ -27,13 +27,12 @@ def _logmeanexp(xp: Math, x: Array, where: Array | None) -> Array:
     return xp.where(count == 0.0, math.nan, peak + xp.where(is_flat, near, far))
 
 
-LOGMEANEXP = Rowwise(
-    name="logmeanexp",
+LOGMEANEXP = rowwise(
+    _logmeanexp,
     reduces=True,
     masks=("where",),
     optional=("where",),
     options={"keepdims": flag},
-    value=_logmeanexp,
     rule=masked_partials(
         lambda xp, x, where: {"x": (xp.apply(SOFTMAX, x=x, where=where), is_dropped(xp, x, where))}
     ),

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, overload
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._definition.options import flag
 from arrayops._formula import Formula, Math, Products, Reducer, added
 from arrayops._ops.guards import masked, weighted
@@ -153,14 +153,13 @@ def _logsumexp_jvp(xp: Math, tangents: Mapping[str, Array], **operands: Any) -> 
     return xp.row_sum(added(_scaled_partials(xp, tangents, **operands).values()))
 
 
-LOGSUMEXP = Rowwise(
-    name="logsumexp",
+LOGSUMEXP = rowwise(
+    _logsumexp,
     reduces=True,
     parameters=("b",),
     masks=("where",),
     optional=("b", "where"),
     options={"keepdims": flag, "return_sign": flag},
-    value=_logsumexp,
     reducer=log_sum_reducer(_init),
     rule=Products(
         vjp=lambda xp, grad, **operands: _scaled_partials(xp, {"x": grad, "b": grad}, **operands),

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._formula import Math, Products, added
 from arrayops._ops.guards import masked, weighted
 from arrayops._runtime.dispatch import dispatch
@@ -129,11 +129,10 @@ def softmax_product(xp: Math, v: Array, x: Array, where: Array | None) -> Array:
     return xp.where_rarely(~xp.isfinite(error), guarded, p * gap + 0.0)  # adding 0 turns -0 into 0
 
 
-SOFTMAX: Rowwise = Rowwise(
-    name="softmax",
+SOFTMAX: Rowwise = rowwise(
+    _softmax,
     masks=("where",),
     optional=("where",),
-    value=_softmax,
     rule=Products(
         vjp=lambda xp, grad, x, where: {"x": softmax_product(xp, grad, x, where)},
         jvp=lambda xp, tangents, x, where: softmax_product(xp, tangents["x"], x, where),
@@ -204,11 +203,10 @@ def _log_softmax_jvp(
     return xp.where(dropped, 0.0, centred(xp, p, xp.where(dropped, 0.0, tangents["x"])))
 
 
-LOG_SOFTMAX = Rowwise(
-    name="log_softmax",
+LOG_SOFTMAX = rowwise(
+    _log_softmax,
     masks=("where",),
     optional=("where",),
-    value=_log_softmax,
     rule=Products(_log_softmax_vjp, _log_softmax_jvp),
     bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )
@@ -291,10 +289,8 @@ def _softmax_backward_jvp(xp: Math, tangents: Mapping[str, Array], grad: Array, 
     return added(terms)
 
 
-SOFTMAX_BACKWARD = Rowwise(
-    name="softmax_backward",
-    data=("grad", "y"),
-    value=_softmax_backward,
+SOFTMAX_BACKWARD = rowwise(
+    _softmax_backward,
     rule=Products(_softmax_backward_vjp, _softmax_backward_jvp),
     bounds=Bounds(value=5, first=7, second=10, half=0.502),
 )
@@ -364,10 +360,8 @@ def _log_softmax_backward_jvp(
     return added(terms)
 
 
-LOG_SOFTMAX_BACKWARD = Rowwise(
-    name="log_softmax_backward",
-    data=("grad", "y"),
-    value=_log_softmax_backward,
+LOG_SOFTMAX_BACKWARD = rowwise(
+    _log_softmax_backward,
     rule=Products(_log_softmax_backward_vjp, _log_softmax_backward_jvp),
     bounds=Bounds(value=5, first=7, second=10, half=0.502),
 )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, Op, public
+from arrayops._definition import Bounds, Op, elementwise, public
 from arrayops._formula import Formula, Math, Products, added
 from arrayops._ops.guards import is_below_normal, nan_or_zero, nan_unless
 from arrayops._runtime.dispatch import dispatch
@@ -64,7 +64,7 @@ def _times_log(name: str, log: Formula, shift: float) -> Op:
         return {"x": v * in_x, "y": in_y}
 
     bounds = Bounds(value=6, first=6, second=10, half=0.501)
-    return Op(name=name, data=("x", "y"), value=value, rule=_entrywise(products), bounds=bounds)
+    return elementwise(value, name=name, rule=_entrywise(products), bounds=bounds)
 
 
 def _log1p(xp: Math, y: Array) -> Array:

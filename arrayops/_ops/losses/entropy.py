@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._formula import Math, Products
 from arrayops._ops.guards import masked_partials
 from arrayops._ops.logspace.softmax import (
@@ -60,13 +60,12 @@ def _entropy_partials(
     return {"logits": (-2.0 * p * centred(xp, p, half), is_dropped(xp, logits, where))}
 
 
-ENTROPY = Rowwise(
+ENTROPY = rowwise(
+    _entropy,
     name="entropy_with_logits",
     reduces=True,
-    data=("logits",),
     masks=("where",),
     optional=("where",),
-    value=_entropy,
     rule=masked_partials(_entropy_partials),
     bounds=Bounds(value=4, first=7, second=10, half=0.502),
 )

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._formula import Formula, Math, Products, added, polynomial, subtraction_error
 from arrayops._formula.coefficients import EXP
 from arrayops._ops.guards import any_unless_nan, masked_partials, weighted
@@ -155,13 +155,12 @@ def _kl_div_partials(
     }
 
 
-KL_DIV = Rowwise(
+KL_DIV = rowwise(
+    _kl_div,
     name="kl_div_with_logits",
     reduces=True,
-    data=("p_logits", "q_logits"),
     masks=("where",),
     optional=("where",),
-    value=_kl_div,
     rule=masked_partials(_kl_div_partials),
     bounds=Bounds(value=5, first=11, second=10, half=0.502),
 )

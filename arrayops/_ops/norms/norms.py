@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Axis, Data, DType
-from arrayops._definition import Bounds, Rowwise, public
+from arrayops._definition import Bounds, Rowwise, public, rowwise
 from arrayops._definition.options import flag, positive_or_zero
 from arrayops._formula import LargePartial, Math, Partials, Products, Reducer, added
 from arrayops._ops.guards import nan_or_zero
@@ -50,11 +50,11 @@ def _length(xp: Math, scale: Array, square: Array) -> Array:
     return length + xp.where(is_infinite, math.inf, 0.0)
 
 
-VECTOR_NORM = Rowwise(
+VECTOR_NORM = rowwise(
+    lambda xp, x: _length(xp, *_scaled_square(xp, x)),
     name="vector_norm",
     reduces=True,
     options={"keepdims": flag},
-    value=lambda xp, x: _length(xp, *_scaled_square(xp, x)),
     reducer=Reducer(("scale", "square"), _scaled_square, _combine_squares, _length),
     rule=Partials(lambda xp, x: {"x": _unit(xp, x)}),
     bounds=Bounds(value=4, first=6, second=12, half=0.502),
@@ -96,9 +96,9 @@ def vector_norm(
 # normalize
 
 
-NORMALIZE = Rowwise(
+NORMALIZE = rowwise(
+    _unit,
     name="normalize",
-    value=_unit,
     rule=Products(
         vjp=lambda xp, grad, x: {"x": standardised_product(xp, grad, x, "length", None)},
         jvp=lambda xp, tangents, x: standardised_product(xp, tangents["x"], x, "length", None),
@@ -156,11 +156,10 @@ def _cosine_partials(xp: Math, x1: Array, x2: Array) -> dict[str, LargePartial]:
     }
 
 
-COSINE_SIMILARITY = Rowwise(
+COSINE_SIMILARITY = rowwise(
+    _cosine,
     name="cosine_similarity",
     reduces=True,
-    data=("x1", "x2"),
-    value=_cosine,
     rule=Partials(_cosine_partials),
     bounds=Bounds(value=6, first=10, second=12, half=0.502),
 )

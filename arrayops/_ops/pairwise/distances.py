@@ -9,7 +9,7 @@ import math
 from typing import Literal
 
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, Op, Pairwise, Rowwise, public
+from arrayops._definition import Bounds, Pairwise, Rowwise, elementwise, public
 from arrayops._definition.options import count, flag, one_of
 from arrayops._formula import Formula, Math, Partials, Products
 from arrayops._ops.guards import nan_or_zero, power_of_two
@@ -33,10 +33,10 @@ def guarded_sqrt_slope(xp: Math, x: Array) -> Array:
     return xp.where(x == 0.0, 0.0, 1.0 / (2.0 * xp.sqrt(xp.where(x == 0.0, 1.0, x))))
 
 
-SAFE_SQRT = Op(
+SAFE_SQRT = elementwise(
+    guarded_sqrt,
     name="safe_sqrt",
-    value=guarded_sqrt,
-    rule=Partials(lambda xp, x: {"x": guarded_sqrt_slope(xp, x)}),
+    derivative=guarded_sqrt_slope,
     bounds=Bounds(value=1, first=4, second=10, half=0.501),
 )
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data
-from arrayops._definition import Bounds, PairSumInTiles, Pairwise, Specs, public
+from arrayops._definition import Bounds, Op, PairSumInTiles, Pairwise, Specs, public
 from arrayops._formula import Partials, Products
 from arrayops._ops.logspace.logsumexp import LOGSUMEXP
 from arrayops._ops.pairwise import radial
 from arrayops._ops.pairwise.kernel_sums import (
     KernelSum,
-    kernel_arguments,
+    fields_like,
     of_pairs,
     unpadded,
     unpadded_all,
+    with_kernel,
 )
-from arrayops._ops.pairwise.kernels import rbf
+from arrayops._ops.pairwise.kernels import MATERN, rbf
 from arrayops._ops.pairwise.profiles import CLOSED_FORMS
 from arrayops._runtime.dispatch import dispatch
 from arrayops._runtime.portable import Tile
@@ -55,38 +57,43 @@ def _log_sum(tile: Tile, terms: Call) -> Call:
 
 
 def _log_sum_vjp(
-    tile: Tile, grad: Array, options: Any, wrt: Sequence[str], **operands: Array
+    op: Pairwise, tile: Tile, grad: Array, options: Any, wrt: Sequence[str], **operands: Array
 ) -> dict[str, Array]:
     terms, grad = (
-        of_pairs(tile, _LOG_TERMS, options, operands),
+        of_pairs(tile, op, options, operands),
         unpadded(tile, "cotangent", grad, dict(options)),
     )
     return terms.vjp(_log_sum(tile, terms).vjp(grad[..., 0], "x")["x"], wrt)
 
 
 def _log_sum_jvp(
-    tile: Tile, tangents: Mapping[str, Array], options: Any, **operands: Array
+    op: Pairwise, tile: Tile, tangents: Mapping[str, Array], options: Any, **operands: Array
 ) -> Array:
-    terms = of_pairs(tile, _LOG_TERMS, options, operands)
+    terms = of_pairs(tile, op, options, operands)
     return _log_sum(tile, terms).jvp({"x": terms.jvp(unpadded_all(tile, tangents, options))})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _KernelLogsumexp(KernelSum, PairSumInTiles):
-    terms = _LOG_TERMS
+    terms: Pairwise
 
 
-KERNEL_LOGSUMEXP = _KernelLogsumexp(
-    name="kernel_logsumexp",
-    data=("x", "y", "log_v"),
-    optional=("y", "log_v", "length_scale", "inverse_length_scale"),
-    value=lambda tile, options, **operands: _log_sum(
-        tile, of_pairs(tile, _LOG_TERMS, options, operands)
-    ).value(),
-    rule=Products(_log_sum_vjp, _log_sum_jvp),
-    bounds=Bounds(value=4, first=7, second=12, half=0.505, plus_sqrt_d=True),
-    **radial.WITH_ORDER,
-)
+def log_sum_with(kernel: Pairwise, terms: Pairwise) -> Op:
+    """The op for a kernel, given the op of log(kernel·v) for each pair."""
+    return _KernelLogsumexp(
+        terms=terms,
+        data=("x", "y", "log_v"),
+        optional=("y", "log_v", "length_scale", "inverse_length_scale"),
+        value=lambda tile, options, **operands: _log_sum(
+            tile, of_pairs(tile, terms, options, operands)
+        ).value(),
+        rule=Products(partial(_log_sum_vjp, terms), partial(_log_sum_jvp, terms)),
+        bounds=Bounds(value=4, first=7, second=12, half=0.505, plus_sqrt_d=True),
+        **fields_like(kernel, "kernel_logsumexp"),
+    )
+
+
+KERNEL_LOGSUMEXP = log_sum_with(MATERN, _LOG_TERMS)
 
 
 @public(KERNEL_LOGSUMEXP)
@@ -113,7 +120,7 @@ def kernel_logsumexp(
         The logarithm of each point's weight, of shape (..., m). The default is 0, and -inf drops a
         point.
     kernel : callable, default `rbf`
-        `matern` or `rbf`.
+        `matern`, `rbf`, or a kernel from `arrayops.extend.radial_kernel`.
     **options
         The kernel's options, but for `paired`. Its arrays are differentiable here too.
 
@@ -127,10 +134,5 @@ def kernel_logsumexp(
     >>> kernel_logsumexp(np.array([[0.0]]), np.array([[100.0], [101.0]]))
     array([-5000.])
     """
-    return dispatch(
-        KERNEL_LOGSUMEXP,
-        x=x,
-        y=y,
-        log_v=log_v,
-        **kernel_arguments("kernel_logsumexp", kernel, options),
-    )
+    op, options = with_kernel(KERNEL_LOGSUMEXP, kernel, options)
+    return dispatch(op, x=x, y=y, log_v=log_v, **options)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from arrayops._base.forks import cached_property
 from arrayops._base.shapes import is_one
 from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data
-from arrayops._definition import Op, PairSum, PairSumInTiles, Specs, public
+from arrayops._definition import Op, PairSum, PairSumInTiles, Pairwise, Specs, public
 from arrayops._definition.op import Direction
 from arrayops._formula import Math, Products, added
 from arrayops._ops.pairwise import radial
 from arrayops._ops.pairwise.kernel_sums import (
     KernelSum,
-    kernel_arguments,
+    fields_like,
     of_pairs,
     unpadded_all,
+    with_kernel,
 )
 from arrayops._ops.pairwise.kernels import MATERN, matern
 from arrayops._program import Program, Step, View
@@ -28,15 +30,19 @@ from arrayops._runtime.tiles import Call, accurate_product, summed_to, transpose
 # For one column, it is the kernel's formula times v, summed along y.
 
 
-def _times_vector_vjp(xp: Math, grad: Array, v: Array, **operands: Any) -> dict[str, Array]:
-    return {**MATERN.rule.vjp(xp, grad * v, **operands), "v": grad * radial.kernel(xp, **operands)}
+def _times_vector_vjp(
+    kernel: Pairwise, xp: Math, grad: Array, /, v: Array, **operands: Any
+) -> dict[str, Array]:
+    return {**kernel.rule.vjp(xp, grad * v, **operands), "v": grad * kernel.value(xp, **operands)}
 
 
-def _times_vector_jvp(xp: Math, tangents: Mapping[str, Array], v: Array, **operands: Any) -> Array:
+def _times_vector_jvp(
+    kernel: Pairwise, xp: Math, tangents: Mapping[str, Array], /, v: Array, **operands: Any
+) -> Array:
     others = {name: tangent for name, tangent in tangents.items() if name != "v"}
-    terms = [MATERN.rule.jvp(xp, others, **operands) * v] if others else []
+    terms = [kernel.rule.jvp(xp, others, **operands) * v] if others else []
     return added(
-        terms + ([radial.kernel(xp, **operands) * tangents["v"]] if "v" in tangents else [])
+        terms + ([kernel.value(xp, **operands) * tangents["v"]] if "v" in tangents else [])
     )
 
 
@@ -50,34 +56,45 @@ def _as_matrix(tile: Tile, x: Array, options: Any, axis: int) -> Array:
     return widened(tile, x[(..., *pair, *ones, slice(None))])
 
 
-def _times_matrix(tile: Tile, v: Array, options: Any, **operands: Array) -> Array:
-    matrix = of_pairs(tile, MATERN, options, operands).value()
+def _times_matrix(kernel: Pairwise, tile: Tile, v: Array, options: Any, **operands: Array) -> Array:
+    matrix = of_pairs(tile, kernel, options, operands).value()
     return accurate_product(tile, matrix, _as_matrix(tile, v, options, 0))
 
 
 def _times_matrix_vjp(
-    tile: Tile, grad: Array, v: Array, options: Any, wrt: Sequence[str], **operands: Array
+    kernel: Pairwise,
+    tile: Tile,
+    grad: Array,
+    v: Array,
+    options: Any,
+    wrt: Sequence[str],
+    **operands: Array,
 ) -> dict[str, Array]:
-    kernel, gradients = of_pairs(tile, MATERN, options, operands), {}
+    matrix, gradients = of_pairs(tile, kernel, options, operands), {}
     grad, v = _as_matrix(tile, grad, options, 1), _as_matrix(tile, v, options, 0)
     if "v" in wrt:
         gradients["v"] = summed_to(
-            tile, accurate_product(tile, transposed(tile, kernel.value()), grad), v.shape
+            tile, accurate_product(tile, transposed(tile, matrix.value()), grad), v.shape
         )
     if {*wrt} != {"v"}:
         in_matrix = accurate_product(tile, grad, transposed(tile, v))
-        gradients |= kernel.vjp(summed_to(tile, in_matrix, kernel.shape), wrt)
+        gradients |= matrix.vjp(summed_to(tile, in_matrix, matrix.shape), wrt)
     return gradients
 
 
 def _times_matrix_jvp(
-    tile: Tile, tangents: Mapping[str, Array], v: Array, options: Any, **operands: Array
+    kernel: Pairwise,
+    tile: Tile,
+    tangents: Mapping[str, Array],
+    v: Array,
+    options: Any,
+    **operands: Array,
 ) -> Array:
-    kernel, factors = of_pairs(tile, MATERN, options, operands), []
+    matrix, factors = of_pairs(tile, kernel, options, operands), []
     if others := {name: tangent for name, tangent in tangents.items() if name != "v"}:
-        factors.append((kernel.jvp(unpadded_all(tile, others, options)), v))
+        factors.append((matrix.jvp(unpadded_all(tile, others, options)), v))
     if "v" in tangents:
-        factors.append((kernel.value(), tangents["v"]))
+        factors.append((matrix.value(), tangents["v"]))
     return added(accurate_product(tile, a, _as_matrix(tile, b, options, 0)) for a, b in factors)
 
 
@@ -86,9 +103,9 @@ def _times_matrix_jvp(
 _COLUMNS = [f"column{index}" for index in range(16)]
 
 
-def _times_columns(xp: Math, **operands: Any) -> tuple[Array, ...]:
+def _times_columns(kernel: Pairwise, xp: Math, /, **operands: Any) -> tuple[Array, ...]:
     columns = [operands.pop(name) for name in _COLUMNS if name in operands]
-    return tuple(radial.kernel(xp, **operands) * column for column in columns)
+    return tuple(kernel.value(xp, **operands) * column for column in columns)
 
 
 class _TimesColumns(radial.Radial, PairSum):
@@ -102,12 +119,9 @@ class _TimesColumns(radial.Radial, PairSum):
         return program.add(step.varied(step.job.formula, results, {}))
 
 
-_TIMES_COLUMNS = _TimesColumns(
-    name="times_columns", value=_times_columns, rule=MATERN.rule, **radial.WITH_ORDER
-)
-
-
-def _shortcut(op: Op, specs: Specs, options: Arguments, tile: Tile) -> Callable[..., Array] | None:
+def _shortcut(
+    times_columns: Op, op: Op, specs: Specs, options: Arguments, tile: Tile
+) -> Callable[..., Array] | None:
     count, xp = specs["v"].shape[-1], tile.adapter.namespace
     if tile.backend == "portable" or "x_rest" in specs or not 1 < count <= 4 * len(_COLUMNS):
         return None
@@ -118,7 +132,7 @@ def _shortcut(op: Op, specs: Specs, options: Arguments, tile: Tile) -> Callable[
             columns = {
                 n: v[..., None, :, i] for n, i in zip(_COLUMNS, range(start, count), strict=False)
             }
-            results += Call(tile, _TIMES_COLUMNS, arrays | columns, options).values()
+            results += Call(tile, times_columns, arrays | columns, options).values()
         return xp.concat(results, axis=-1)
 
     return by_columns
@@ -126,15 +140,16 @@ def _shortcut(op: Op, specs: Specs, options: Arguments, tile: Tile) -> Callable[
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _KernelMatmul(KernelSum):
+    kernel: Pairwise
+
     @cached_property
     def of_columns(self) -> Op:
-        shared = {each.name: getattr(self, each.name) for each in fields(self)}
-        rule = Products(_times_matrix_vjp, _times_matrix_jvp)
-        own: dict[str, Any] = {
-            "name": f"{self.name}.of_columns",
-            "value": _times_matrix,
-            "rule": rule,
-        }
+        shared = {each.name: getattr(self, each.name) for each in fields(PairSumInTiles)}
+        value, *rule = (
+            partial(each, self.kernel)
+            for each in (_times_matrix, _times_matrix_vjp, _times_matrix_jvp)
+        )
+        own = {"key": f"{self.key}.of_columns", "value": value, "rule": Products(*rule)}
         return PairSumInTiles(**shared | own)
 
     def lower(
@@ -149,15 +164,21 @@ class _KernelMatmul(KernelSum):
         return self.of_columns.lower(specs, options, direction, wrt)
 
 
-KERNEL_MATMUL = _KernelMatmul(
-    name="kernel_matmul",
-    data=("x", "y", "v"),
-    value=lambda xp, v, **operands: radial.kernel(xp, **operands) * v,
-    rule=Products(_times_vector_vjp, _times_vector_jvp),
-    bounds=radial.KERNEL_BOUNDS,
-    shortcut=_shortcut,
-    **radial.WITH_ORDER,
-)
+def product_with(kernel: Pairwise) -> Op:
+    shared = fields_like(kernel, "kernel_matmul")
+    columns = _TimesColumns(value=partial(_times_columns, kernel), rule=kernel.rule, **shared)
+    return _KernelMatmul(
+        kernel=kernel,
+        data=("x", "y", "v"),
+        value=lambda xp, v, **operands: kernel.value(xp, **operands) * v,
+        rule=Products(partial(_times_vector_vjp, kernel), partial(_times_vector_jvp, kernel)),
+        bounds=radial.KERNEL_BOUNDS,
+        shortcut=partial(_shortcut, columns),
+        **shared,
+    )
+
+
+KERNEL_MATMUL = product_with(MATERN)
 
 
 @public(KERNEL_MATMUL)
@@ -181,7 +202,7 @@ def kernel_matmul(
     v : array_like
         A vector of shape (m,), or matrices of shape (..., m, k).
     kernel : callable, default `matern`
-        `matern` or `rbf`.
+        `matern`, `rbf`, or a kernel from `arrayops.extend.radial_kernel`.
     **options
         The kernel's options, but for `paired`. Its arrays are differentiable here too.
 
@@ -195,6 +216,5 @@ def kernel_matmul(
     >>> kernel_matmul(np.array([[0.0], [1.0]]), None, np.array([1.0, 2.0]), nu=0.5)
     array([1.73575888, 2.36787944])
     """
-    return dispatch(
-        KERNEL_MATMUL, x=x, y=y, v=v, **kernel_arguments("kernel_matmul", kernel, options)
-    )
+    op, options = with_kernel(KERNEL_MATMUL, kernel, options)
+    return dispatch(op, x=x, y=y, v=v, **options)

@@ -8,35 +8,57 @@ from dataclasses import dataclass
 from typing import Any
 
 from arrayops._base.typing import Arguments, Array
-from arrayops._definition import PairSum, Pairwise
+from arrayops._definition import Op, PairSum, Pairwise
+from arrayops._definition.op import OTHER_OPS
 from arrayops._ops.pairwise import radial
 from arrayops._ops.pairwise.kernels import matern, rbf
 from arrayops._runtime.portable import Tile
 from arrayops._runtime.tiles import Call, widened
 
-_OPTIONS = {"length_scale": None, "inverse_length_scale": None, "amplitude": 1.0}
-_OPTIONS |= {"feature_ndims": 1, "dtype": None}
+KERNEL_OPTIONS = {"length_scale": None, "inverse_length_scale": None, "amplitude": 1.0}
+KERNEL_OPTIONS |= {"feature_ndims": 1}
 
 
-def kernel_arguments(caller: str, kernel: Any, options: Arguments) -> Arguments:
-    """The kernel's options, with their defaults. `rbf` is `matern` with an infinite ν."""
-    if kernel is not matern and kernel is not rbf:
-        raise TypeError(f"{caller}: kernel is {kernel!r}; pass arrayops.matern or arrayops.rbf")
-    defaults = {"nu": 2.5, **_OPTIONS} if kernel is matern else _OPTIONS
+def with_kernel(op: Op, kernel: Any, options: Arguments) -> tuple[Op, Arguments]:
+    """The sum's op for this kernel, and the kernel's options with their defaults."""
+    fixed: Arguments = {}
+    if kernel is matern:
+        own = {"nu": 2.5}
+    elif kernel is rbf:  # it is `matern` with an infinite ν
+        own, fixed = {}, {"nu": math.inf}
+    elif (own := getattr(kernel, "_kernel_options", None)) is not None:
+        op = OTHER_OPS[f"{kernel._arrayops_op.key}_{op.name}"]
+    else:
+        raise TypeError(
+            f"{op.name}: kernel is {kernel!r}; pass arrayops.matern, arrayops.rbf or a kernel "
+            "from arrayops.extend.radial_kernel"
+        )
+    defaults = {**own, **KERNEL_OPTIONS, "dtype": None}
     for name in options:
         if name not in defaults:
             raise TypeError(
-                f"{caller}: {name} is no option here; "
+                f"{op.name}: {name} is no option here; "
                 f"with {kernel.__name__}, pass {', '.join(defaults)}"
             )
-    return {"nu": math.inf, **defaults, **options, "paired": False}
+    for name, default in own.items():
+        if default is None and name not in options:
+            raise TypeError(f"{op.name}: {kernel.__name__} needs {name}; pass it by name")
+    return op, {**fixed, **defaults, **options, "paired": False}
+
+
+def fields_like(kernel: Op, name: str) -> Arguments:
+    """The fields of a sum that takes this kernel's arguments."""
+    fields = {each: getattr(kernel, each) for each in ("parameters", "options", "constants")}
+    key = name if kernel.source is None else f"{kernel.key}_{name}"
+    return fields | {"name": name, "key": key, "source": kernel.source}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KernelSum(radial.Radial, PairSum):
-    def named_arguments(self, given: Arguments) -> Arguments:
+    def as_called(self, given: Arguments) -> tuple[Op, Arguments]:
         data = {name: given.pop(name) for name in self.data}
-        return data | kernel_arguments(self.name, given.pop("kernel"), given)
+        op, options = with_kernel(self, given.pop("kernel"), given)
+        return op, data | options
 
 
 def of_pairs(tile: Tile, op: Pairwise, options: Any, operands: Mapping[str, Array]) -> Call:

@@ -37,13 +37,39 @@ def _significand(xp: Math, t: Array) -> Array:
     return xp.exp(xp.nonpositive(t + tail_shift(xp, t)))
 
 
-def profile(nu: float | Numbers | Array) -> Profile:
+def profile(nu: "float | Numbers | Array | FormulaProfile") -> Profile:
     return _AnyOrder(nu) if isinstance(nu, Numbers) else log_profile(nu)
 
 
-def log_profile(nu: float | Array) -> "_Closed | ArrayOrder":
+def log_profile(nu: "float | Array | FormulaProfile") -> "_Closed | ArrayOrder | FormulaProfile":
     """A profile that also has `log` and `log_gradient`, which hold where the kernel underflows."""
+    if isinstance(nu, FormulaProfile):
+        return nu
     return _Closed(nu) if isinstance(nu, float) else ArrayOrder(nu)
+
+
+class FormulaProfile(NamedTuple):
+    """A user's profile, which a kernel's formula takes in place of ν."""
+
+    value: Op
+    log_value: Op
+    options: dict[str, Array]
+
+    def tail(self, xp: Math, s: Array) -> Array:
+        return 1.0
+
+    def correlation(self, xp: Math, s: Array) -> Array:
+        return xp.apply(self.value, **{self.value.data[0]: s}, **self.options)
+
+    def gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        (name,) = self.value.data
+        return self.value.rule.vjp(xp, 2.0, **{name: s}, **self.options)[name], offset
+
+    def log(self, xp: Math, s: Array) -> Array:
+        return self._replace(value=self.log_value).correlation(xp, s)
+
+    def log_gradient(self, xp: Math, s: Array, offset: Array) -> tuple[Array, Array]:
+        return self._replace(value=self.log_value).gradient(xp, s, offset)
 
 
 # Closed forms, for ν = 0.5, 1.5, 2.5 and inf. Each is a polynomial times an exponential.

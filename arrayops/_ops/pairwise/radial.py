@@ -12,9 +12,15 @@ from arrayops._definition.options import number
 from arrayops._formula import Math, Partials
 from arrayops._ops.pairwise.bessel import coefficients
 from arrayops._ops.pairwise.distances import PAIR_OPTIONS
-from arrayops._ops.pairwise.profiles import CLOSED_FORMS, ArrayOrder, log_profile, profile
+from arrayops._ops.pairwise.profiles import (
+    CLOSED_FORMS,
+    ArrayOrder,
+    FormulaProfile,
+    log_profile,
+    profile,
+)
 
-# At this squared distance, in length scales, every kernel is 0, whatever its amplitude.
+# At this squared distance, in length scales, every Matérn kernel is 0, whatever its amplitude.
 _FAR = 1e10
 
 
@@ -84,17 +90,22 @@ def _chain(pair: _Pair, in_offset: Array, tail: Array) -> dict[str, Array]:
     }
 
 
+def _limit(xp: Math, nu: Any) -> float:
+    """The squared distance from which on a kernel is flat. A user's may decay slowly."""
+    return _log_limit(xp) if isinstance(nu, FormulaProfile) else _FAR
+
+
 def kernel(
     xp: Math, amplitude: Array, nu: Any = math.inf, is_isotropic: bool = False, **points: Any
 ) -> Array:
-    s, shape = _pair(xp, _FAR, **points).s, profile(nu)
+    s, shape = _pair(xp, _limit(xp, nu), **points).s, profile(nu)
     return amplitude * shape.correlation(xp, s) * (amplitude * shape.tail(xp, s))
 
 
 def kernel_partials(
     xp: Math, amplitude: Array, nu: Any = math.inf, is_isotropic: bool = False, **points: Any
 ) -> dict[str, Array]:
-    pair, shape = _pair(xp, _FAR, **points), profile(nu)
+    pair, shape = _pair(xp, _limit(xp, nu), **points), profile(nu)
     s, tail, (slope, along) = (
         pair.s,
         shape.tail(xp, pair.s),
@@ -169,7 +180,7 @@ class Radial(Pairwise):
         if "length_scale" in specs:
             shape = specs["length_scale"].shape
             given["is_isotropic"] = all(map(is_one, shape[len(shape) - options["feature_ndims"] :]))
-        if (nu := given.get("nu", math.inf)) not in CLOSED_FORMS:
+        if "nu" in self.constants and (nu := given.get("nu", math.inf)) not in CLOSED_FORMS:
             # As coefficients, a new ν needs no new kernel.
             dtype = specs["x"].dtype
             given["nu"] = coefficients(nu, working_dtype(dtype, options.get("dtype", dtype)))

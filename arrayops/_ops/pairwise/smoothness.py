@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from arrayops._base.typing import Array
 from arrayops._formula import Graph, Math, Operand, added, polynomial, trace
+from arrayops._formula.calls import graph_of
 from arrayops._formula.coefficients import EXP, GAMMA_RATIO
-from arrayops._formula.tangents import derivatives
+from arrayops._formula.derivatives import pushed_forward
 
 
 class _Sizes(NamedTuple):
@@ -162,8 +163,12 @@ def parts(xp: Math, s: Array, nu: Array, *fields: str) -> list[Array]:
     return _graph(xp.working_dtype, *fields)(xp, s=s, nu=nu)
 
 
+def _log_slope_in_nu(xp: Math, s: Array, nu: Array) -> Array:
+    graph, operands = _graph(xp.working_dtype, "exponent", "moving"), {"s": s, "nu": nu}
+    in_exponent, in_factor = pushed_forward(xp, graph, {"nu": xp.constant(1.0)}, operands)
+    return in_exponent + in_factor / parts(xp, s, nu, "factor")[0]
+
+
 def log_slope_in_nu(xp: Math, s: Array, nu: Array) -> Array:
     """The derivative of the correlation's logarithm in ν."""
-    graph = _graph(xp.working_dtype, "exponent", "factor", "moving")
-    (_, in_exponent), (factor, _), (_, in_factor) = derivatives(xp, graph, "nu", s=s, nu=nu)
-    return in_exponent + in_factor / factor
+    return graph_of(xp, _log_slope_in_nu, {"s": s, "nu": nu}, ())(xp, s=s, nu=nu)[0]

@@ -25,8 +25,18 @@ from arrayops.conformance._cases.pair_sums import KernelLogSums, KernelProducts,
 from arrayops.conformance._cases.pairs import Distances, Kernels, Matern
 from arrayops.conformance._cases.products import Products
 from arrayops.conformance._cases.rows import MeanRows, Rows, RowsBackward, Scans, WeightedRows
+from arrayops.conformance._cases.special import Focal, Intervals, Orders, Positives
 from arrayops.conformance._cases.user_function import UserFunction
-from arrayops.conformance._reference import binary, elementwise, losses, norms, pairs, rows, scans
+from arrayops.conformance._reference import (
+    binary,
+    elementwise,
+    losses,
+    norms,
+    pairs,
+    rows,
+    scans,
+    special,
+)
 from arrayops.conformance._reference.elementwise import backward, forward
 
 
@@ -85,6 +95,11 @@ _PROBABILITIES = Elementwise(into_domain=lambda x: 0.5 + np.sin(x) / 2.1, landma
 _NEGATIVES = Elementwise(into_domain=lambda x: -np.abs(x), landmarks=(-math.log(2),))
 _ORDERS = _each("nu", 2.5, math.inf, 1.5, 0.5, 0.01, 1.0, 200.0, 1.7)
 _METRICS = _each("metric", "euclidean", "cosine", "cityblock", "sqeuclidean")
+_BESSELS = tuple(
+    {"nu": nu, "scaled": scaled}
+    for nu in (0.0, 1.0, 0.1, 5.5, 7.0, 63.0, 1e4)
+    for scaled in ((False, True) if nu in (0, 0.1, 1e4) else (nu != 7,))
+)
 _LOGARITHMS = ("x1", "x2")
 
 _LISTED = [
@@ -108,8 +123,15 @@ _LISTED = [
     OpUnderTest(ao.logsubexp, binary.logsubexp, Binary(_LOGARITHMS, np.greater)),
     OpUnderTest(ao.xlogy, binary.xlogy, Binary(("x", "y"), lambda x, y: y > 0)),
     OpUnderTest(ao.xlog1py, binary.xlog1py, Binary(("x", "y"), lambda x, y: y > -1)),
+    OpUnderTest(ao.log_ndtr, forward(special.log_ndtr), Elementwise(landmarks=(13, 38))),
+    OpUnderTest(ao.log_ndtr_diff, special.log_ndtr_diff, Intervals(("lower", "upper"), np.less)),
+    OpUnderTest(
+        ao.log_beta, special.log_beta, Positives(("a", "b"), lambda a, b: (a > 0) & (b > 0))
+    ),
+    OpUnderTest(ao.log_bessel_i, forward(special.log_bessel_i), Orders(_BESSELS, np.abs)),
     OpUnderTest(ao.softmax, rows.softmax, Rows()),
     OpUnderTest(ao.log_softmax, rows.log_softmax, Rows()),
+    OpUnderTest(ao.log1m_softmax, rows.log1m_softmax, Rows()),
     OpUnderTest(ao.logsumexp, rows.logsumexp, WeightedRows()),
     OpUnderTest(ao.logmeanexp, rows.logmeanexp, MeanRows()),
     OpUnderTest(ao.logcumsumexp, scans.logcumsumexp, Scans()),
@@ -118,6 +140,7 @@ _LISTED = [
     OpUnderTest(
         ao.binary_cross_entropy_with_logits, losses.binary_cross_entropy_with_logits, TwoClasses()
     ),
+    OpUnderTest(ao.sigmoid_focal_loss, losses.sigmoid_focal_loss, Focal()),
     OpUnderTest(ao.entropy_with_logits, losses.entropy_with_logits, Entropy()),
     OpUnderTest(ao.kl_div_with_logits, losses.kl_div_with_logits, Divergence()),
     OpUnderTest(ao.vector_norm, norms.vector_norm, Vectors()),

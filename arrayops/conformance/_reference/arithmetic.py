@@ -33,6 +33,7 @@ class Arithmetic:
     tanh: Function = np.tanh
     erfc: Function = staticmethod(np.vectorize(math.erfc, otypes=[float]))
     gamma: Function = staticmethod(np.vectorize(math.gamma, otypes=[float]))
+    lgamma: Function = staticmethod(np.vectorize(math.lgamma, otypes=[float]))
 
     def __init__(self, tiny: float, copies: int = 1) -> None:
         self.tiny = tiny
@@ -99,6 +100,7 @@ class Multiprecision(Arithmetic):
         self.tanh = _elementwise(CONTEXT.tanh)
         self.erfc = _elementwise(lambda x: x if x != x else CONTEXT.erfc(x))
         self.gamma = _elementwise(CONTEXT.gamma)
+        self.lgamma = _elementwise(CONTEXT.loggamma)
 
     def array(self, values: npt.ArrayLike) -> Array:
         values = np.asarray(values)

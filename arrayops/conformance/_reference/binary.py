@@ -20,7 +20,7 @@ def logaddexp(x1: Node, x2: Node) -> Node:
         shares = [term(m, up, slack * (gap.value < 0)), term(m, slope, slack)]
         return function_of(gap, [*map(may_vanish, shares)])
 
-    return _with_partials(
+    return with_partials(
         term(m, larger) + term(m, rest, slack), (x1, share(gap)), (x2, share(-gap))
     )
 
@@ -33,7 +33,7 @@ def logsubexp(x1: Node, x2: Node) -> Node:
     )
     in_x1 = function_of(gap, [term(m, 1 - slope.value), -curvature])
     in_x2 = function_of(gap, [slope, curvature])
-    return _with_partials(term(m, x1.value) + rest, (x1, in_x1), (x2, in_x2))
+    return with_partials(term(m, x1.value) + rest, (x1, in_x1), (x2, in_x2))
 
 
 def xlogy(x: Node, y: Node) -> Node:
@@ -49,12 +49,12 @@ def _times_log(x: Node, y: Node, log: Array, base: Array) -> Node:
         return may_vanish(term(x.m, value))
 
     inverse = local(1 / base)
-    in_y = _with_partials(
+    in_y = with_partials(
         local(x.value / base), (x, Node(inverse)), (y, Node(local(-x.value / base / base)))
     )
     in_x = function_of(y, [local(log), inverse])
-    return _with_partials(term(x.m, x.value * log), (x, in_x), (y, in_y))
+    return with_partials(term(x.m, x.value * log), (x, in_x), (y, in_y))
 
 
-def _with_partials(value: Terms, *partials: tuple[Node, Node]) -> Node:
+def with_partials(value: Terms, *partials: tuple[Node, Node]) -> Node:
     return Node(value, *((x, partial.__mul__) for x, partial in partials))

@@ -7,12 +7,20 @@ import numpy as np
 
 from arrayops.conformance._reference import elementwise
 from arrayops.conformance._reference.arithmetic import Axes, floats
-from arrayops.conformance._reference.autodiff import Node, as_node, difference, given, reciprocal
+from arrayops.conformance._reference.autodiff import (
+    Node,
+    as_node,
+    difference,
+    function_of,
+    given,
+    reciprocal,
+)
 from arrayops.conformance._reference.formats import Array
 from arrayops.conformance._reference.rows import Axis, Rows, log_softmax
-from arrayops.conformance._reference.terms import Terms, term
+from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
 _softplus = elementwise.forward(elementwise.softplus)
+_sigmoid = elementwise.forward(elementwise.sigmoid)
 
 
 def cross_entropy(
@@ -64,6 +72,31 @@ def binary_cross_entropy_with_logits(
     target, weight, pos_weight = (as_node(m, each) for each in (target, weight, pos_weight))
     if_no = difference(given(m, 1.0), target) * _softplus(logits)
     return _reduced(weight * (pos_weight * target * _softplus(-logits) + if_no), reduction)
+
+
+def sigmoid_focal_loss(
+    logits: Node,
+    target: Node | Array | float,
+    alpha: float | None = None,
+    gamma: float = 2.0,
+    reduction: str = "mean",
+) -> Node:
+    m, yes = logits.m, as_node(logits.m, target)
+    no = difference(given(m, 1.0), yes)
+    loss = yes * _softplus(-logits) + no * _softplus(logits)
+    miss = yes * _sigmoid(-logits) + no * _sigmoid(logits)
+    # The exponent γ·log(miss) is rounded, except for a label when γ is a power of two.
+    is_exact = (floats(yes.value * no.value) == 0) & (math.frexp(gamma)[0] == 0.5)
+    slack = 2 * gamma + exponent_slack(gamma * m.log(miss.value)) * ~is_exact
+    power, factors = miss.value ** m.array(gamma), [1, gamma, gamma * (m.array(gamma) - 1)]
+    powers = [m.ratio(power * factor, miss.value**n) for n, factor in enumerate(factors)]
+    loss = loss * function_of(
+        miss, [may_vanish(term(m, each, slack)) for each in [power, *powers[1:]]]
+    )
+    if alpha is not None:
+        weight = given(m, alpha)
+        loss = loss * (weight * yes + difference(given(m, 1.0), weight) * no)
+    return _reduced(loss, reduction)
 
 
 def entropy_with_logits(logits: Node, axis: Axis = -1, where: Array | None = None) -> Node:

@@ -37,6 +37,26 @@ def log_softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
     return Node(term(x.m, rows.gaps) + -rows.log_total(), (x, pullback))
 
 
+def log1m_softmax(x: Node, axis: Axis = -1, where: Array | None = None) -> Node:
+    m, rows = x.m, Rows(x, axis, where)
+    p, axes, is_top = rows.shares, rows.axes, floats(rows.shares.value) > 0.5
+    others = Rows(x, axis, rows.live & ~is_top)
+    small = p.only(~is_top)
+    odds = small * function_of(small, [term(m, 1 / (1 - small.value) ** n) for n in (1, 2)])
+    is_alone = is_top & (floats(others.total.value) == 0)
+    at_top = (
+        others.peak - rows.peak + m.log(others.total.value / np.where(is_top, rows.total.value, 1))
+    )
+    value = m.array(np.where(is_top, at_top, m.log1p(-small.value)))
+
+    def pullback(g: Node) -> Node:
+        g = g.only(rows.live & ~is_alone)
+        from_top = (g * p).only(is_top).sum(axes)
+        return p * (g * odds).others(axes) - g * p + others.shares * from_top
+
+    return Node(term(m, value, p.terms.slack), (x, pullback))
+
+
 def logsumexp(
     x: Node,
     axis: Axis = None,

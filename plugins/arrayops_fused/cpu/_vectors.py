@@ -42,6 +42,7 @@ _ON_FLOATS = {
 _ON_INTS = {"add": "add", "and": "and_", "or": "or_", "shift_left": "shl", "shift_right": "lshr"}
 _ON_ANY = {"negative": "fneg", "not": "not_", "where": "select"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd", "exact_fma": "fma"}
+_INTRINSICS |= {name: name for name in ("sin", "cos", "atan", "pow")}
 _COMPARISONS = {"less": "<", "equal": "=="}
 _SUBNORMAL_CLASSES = 0x90  # of either sign, as `llvm.is.fpclass` numbers them
 

@@ -38,6 +38,14 @@ inline float sqrt(float x) { return __builtin_sqrtf(x); }
 inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline double fabs(double x) { return __builtin_fabs(x); }
 inline double sqrt(double x) { return __builtin_sqrt(x); }
+inline float sin(float x) { return __builtin_sinf(x); }
+inline double sin(double x) { return __builtin_sin(x); }
+inline float cos(float x) { return __builtin_cosf(x); }
+inline double cos(double x) { return __builtin_cos(x); }
+inline float atan(float x) { return __builtin_atanf(x); }
+inline double atan(double x) { return __builtin_atan(x); }
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 template <class T>
 T fmax(T x, T y) {  // CUDA's passes over a signalling NaN too; the C library's does not

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from math import inf, nan
 
 import numpy as np
@@ -41,6 +42,9 @@ _LIMITS: dict[str, tuple[list[float], ...]] = {
     "elu": _at_points([-1, 0, inf], [0, 1, 1], [0, 1, 0]),
     "celu": _at_points([-1, 0, inf], [0, 1, 1], [0, 1, 0]),
     "log1mexp": _at_points([0, -inf, nan], [0, -inf, nan], [0, -inf, nan]),
+    "log_ndtr": _at_points(
+        [-inf, -LOG2, 0], [inf, math.sqrt(2 / math.pi), 0], [-1, -2 / math.pi, 0]
+    ),
     "log_cosh": _at_points([inf, 0, inf], [-1, 0, 1], [0, 1, 0]),
 }
 
@@ -125,6 +129,51 @@ def _times_log(shift: float, edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield from _table(edge, ("x", "y"), [[x, y - shift, *rest] for x, y, *rest in rows])
 
 
+def _log_ndtr_diff(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    half = math.sqrt(2 / math.pi)
+    rows = [
+        [-inf, inf, 0, 0, 0],
+        [0, inf, -LOG2, -half, 0],
+        [-inf, 0, -LOG2, 0, half],
+        [2, 2, -inf, -inf, inf],
+        [inf, inf, -inf, -inf, inf],
+        [-inf, -inf, -inf, -inf, inf],
+        [2, 1, nan, nan, nan],
+        [inf, -inf, nan, nan, nan],
+        [nan, 1, nan, nan, nan],
+        [-inf, nan, nan, nan, nan],
+    ]
+    yield from _table(edge, ("lower", "upper"), rows)
+    yield edge("open ends", {"lower": [-inf, 0], "upper": [0, inf]}, second=[0, -2 / math.pi])
+
+
+def _log_beta(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    rows: list[list[float]] = [
+        [1, 1, 0, -1, -1],
+        [0, 2, inf, -inf, 0],
+        [inf, 2, -inf, 0, -inf],
+        [2, inf, -inf, -inf, 0],
+        [-1, 2, nan, nan, nan],
+        [2, nan, nan, nan, nan],
+        [nan, inf, nan, nan, nan],
+    ]
+    yield from _table(edge, ("a", "b"), rows)
+
+
+def _log_bessel_i(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    x = [-1, -0.0, 0.0, inf, nan]
+    for nu, scaled in product((0.0, 2.5, 100.0), (False, True)):
+        zero, slope = (-inf, inf) if nu else (0, -float(scaled))
+        value, first = (
+            [nan, zero, zero, -inf if scaled else inf, nan],
+            [nan, slope, slope, 1 - scaled, nan],
+        )
+        yield edge(
+            "limits", {"x": x, "nu": nu, "scaled": scaled}, value=value, gradients={"x": first}
+        )
+    yield edge("curvature", {"x": [0.0, inf]}, second=[0.5, 0])
+
+
 def _backward_limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
     _, first, second = _LIMITS[op]
     arguments = {"grad": [1] * len(_POINTS), "x": _POINTS}
@@ -135,6 +184,9 @@ def _backward_limits(op: str, edge: MakeEdge, format: Format) -> Iterator[Edge]:
 TABLE: Table = {
     **{op: partial(_limits, op) for op in _LIMITS},
     **{f"{op}_backward": partial(_backward_limits, op) for op in _LIMITS},
+    "log_ndtr_diff": _log_ndtr_diff,
+    "log_beta": _log_beta,
+    "log_bessel_i": _log_bessel_i,
     "logaddexp": _logaddexp,
     "logsubexp": _logsubexp,
     "xlogy": partial(_times_log, 0),

@@ -136,7 +136,22 @@ def _linear(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("a class with a bias of -inf", masked, value=0, gradients={"hidden": 0, "bias": 0})
 
 
+def _focal(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    logits, target = [inf, -inf, inf, -inf, 4096, -4096, nan, 1], [1, 0, 0, 1, 1, 1, 1, nan]
+    answers = {
+        "value": [0, 0, inf, inf, 0, 4096, nan, nan],
+        "gradients": {"logits": [0, 0, 1, -1, 0, -1, nan, nan]},
+    }
+    for gamma in (0.0, 0.5, 2.0):
+        arguments = {"logits": logits, "target": target, "gamma": gamma, "reduction": "none"}
+        yield edge(f"limits, γ={gamma}", arguments, **answers)
+    off = {"logits": [inf], "target": [0], "alpha": 1.0}
+    yield edge("a weight of 0", off, value=0, gradients={"logits": 0})
+    yield edge("far", {"logits": [4096, -4096], "target": [1, 1], "gamma": 0.5}, second=0)
+
+
 TABLE: Table = {
+    "sigmoid_focal_loss": _focal,
     "linear_cross_entropy": _linear,
     "cross_entropy": _cross_entropy,
     "binary_cross_entropy_with_logits": _binary_cross_entropy,

@@ -180,7 +180,26 @@ def _logmatmulexp(edge: MakeEdge, format: Format) -> Iterator[Edge]:
     yield edge("NaN times 0", {"a": [nan, 0], "b": [-inf, 0]}, value=nan)
 
 
+def _log1m_softmax(edge: MakeEdge, format: Format) -> Iterator[Edge]:
+    x = [[0, 0, -inf], [-inf, -inf, -inf], [2, -inf, -inf], [inf, inf, 0], [inf, 1, 1], [nan, 0, 0]]
+    value = [[-LOG2, -LOG2, 0], [0, 0, 0], [-inf, 0, 0], [-LOG2, -LOG2, 0], [-inf, 0, 0], [nan] * 3]
+    tied = [-0.5, 0.5, 0]
+    gradient = [tied, [0, 0, 0], [0, 0, 0], tied, [-1, 0.5, 0.5], [nan] * 3]
+    yield edge("limits", {"x": x}, value=value, cotangent=[1, 0, 0], gradients={"x": gradient})
+    masked = {"x": [0, nan, 0], "where": [True, False, True]}
+    yield edge(
+        "masked",
+        masked,
+        value=[-LOG2, 0, -LOG2],
+        cotangent=[1, nan, 0],
+        gradients={"x": [-0.5, 0, 0.5]},
+    )
+    certain = {"value": [LOG2 - 800, 0, 0], "gradients": {"x": [-1, 0.5, 0.5]}}
+    yield edge("a probability that rounds to 1", {"x": [800, 0, 0]}, **certain)
+
+
 TABLE: Table = {
+    "log1m_softmax": _log1m_softmax,
     "logmeanexp": _logmeanexp,
     "logcumsumexp": _logcumsumexp,
     "logmatmulexp": _logmatmulexp,

@@ -1,0 +1,1 @@
+"""Logarithms of the special functions that probability distributions need."""
