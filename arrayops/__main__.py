@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command("info", "list the backends, their versions and devices, and why any is unavailable")
     conform = command("conform", "hold a backend to the exact reference")
-    check = command("check", "hold a function of your own to the reference of one of our ops")
+    check = command("check", "hold a function of your own to an exact reference")
 
     conform.add_argument(
         "--backend",
@@ -28,7 +28,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     conform.add_argument("--op", action="append", default=[], help="only this op; repeatable")
     check.add_argument("function", metavar="MODULE:FUNCTION", help="such as torch:sigmoid")
-    check.add_argument("--as", dest="op", nargs=1, required=True, help="the op that it computes")
+    check.add_argument(
+        "--as",
+        dest="op",
+        nargs=1,
+        default=[],
+        help="the op that it computes, unless it is from arrayops.extend",
+    )
     check.add_argument(
         "--backend",
         action="append",

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from arrayops.conformance._report.page import page
+from arrayops.conformance._report.page import write_page
 from arrayops.conformance._report.summary import Report
 from arrayops.conformance._run.runner import run
 from arrayops.conformance._run.tasks import Selection, Target, Task, plan
@@ -27,7 +27,7 @@ def conform(options: Namespace) -> int:
     print(report.json() if options.json else report.text())
     if options.html:
         try:
-            options.html.write_text(page(report), "utf-8", "backslashreplace")
+            write_page(report, options.html)
         except OSError as error:
             raise Misuse(f"--html: {error}") from None
     return 0 if report.has_passed else 1

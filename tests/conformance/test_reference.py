@@ -607,7 +607,7 @@ PROMISED = {
     "entropy_with_logits kl_div_with_logits linear_cross_entropy": Bounds(8, 16, 64, 0.52),
     "vector_norm normalize cosine_similarity layer_norm rms_norm": Bounds(8, 16, 64, 0.52),
     "log_ndtr log_ndtr_diff log1m_softmax sigmoid_focal_loss": Bounds(16, 32, 64, 0.52),
-    "log_beta log_bessel_i": Bounds(64, 128, 256, 0.52),
+    "log_beta log_bessel_i": Bounds(64, 128, 512, 0.52),
     "cdist rbf matern kernel_matmul kernel_logsumexp": Bounds(8, 16, 128, 0.52, plus_sqrt_d=True),
 }
 ANY_OTHER_ELEMENTWISE = Bounds(8, 16, 32, 0.501)

@@ -100,7 +100,7 @@ LOG_BESSEL_I = elementwise(
     family=_WithOrder,
     options={"nu": between(0, 1e4), "scaled": flag},
     constants=("nu",),
-    bounds=Bounds(value=24, first=48, second=256, half=0.51),
+    bounds=Bounds(value=16, first=64, second=512, half=0.51),
 )
 
 

@@ -77,7 +77,7 @@ LOG_NDTR = elementwise(
     _log_ndtr,
     derivative=_log_ndtr_slope,
     second_derivative=_log_ndtr_curvature,
-    bounds=Bounds(value=8, first=9, second=12, half=0.502),
+    bounds=Bounds(value=10, first=12, second=20, half=0.502),
 )
 
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from arrayops.conformance._reference.arithmetic import PERIOD
 from arrayops.conformance._reference.formats import FORMATS, Array, Format, is_float_array
 
 Layout = Callable[[Array], Array]
+
+
+class Sweep(NamedTuple):
+    """What changes along the first axis of a case's arrays, and its value at each index."""
+
+    label: str
+    values: Array
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Case:
     layout: Layout = np.copy
     """Makes the fresh array that the op sees."""
     is_autocast: bool = False
+    sweep: Sweep | None = None
 
     @property
     def wrt(self) -> tuple[str, ...]:

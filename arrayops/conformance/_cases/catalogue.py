@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import arrayops as ao
-from arrayops._definition import OP_OF_FUNCTION
+from arrayops._definition import OP_OF_FUNCTION, Bounds
 from arrayops.conformance._cases.binary import Binary
 from arrayops.conformance._cases.elementwise import Backward, Elementwise
 from arrayops.conformance._cases.family import Family
@@ -49,6 +49,8 @@ class OpUnderTest:
     inputs: Family
     user_function: UserFunction | None = None
     """A user's function, which is called in place of the op."""
+    bounds: Bounds | None = None
+    """Given for an op from `arrayops.extend`. It is judged only where its reference is finite."""
 
     @property
     def name(self) -> str:

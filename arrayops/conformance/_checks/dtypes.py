@@ -54,7 +54,8 @@ def cases(library: Library, op_under_test: OpUnderTest, format: Format) -> Itera
             for other in other_formats:
                 yield case.varied(f"{other.name} {name}", **{name: other.round(values)})
             yield case.varied(f"{name} as a list", **{name: values.astype(np.float64).tolist()})
-            yield case.varied(f"{name} as a NumPy scalar", **{name: np.float64(1.25)})
+            scalar = np.float64(0.75 if name == "target" else 1.25)  # a target is a probability
+            yield case.varied(f"{name} as a NumPy scalar", **{name: scalar})
 
 
 def _with_other_results(library: Library, op_under_test: OpUnderTest, case: Case) -> Iterator[Case]:

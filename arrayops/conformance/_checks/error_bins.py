@@ -1,5 +1,7 @@
 """Bins errors by input value for plotting. The bins cover every float, finest from 0.1 to 10."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from arrayops.conformance._cases.case import Case
@@ -7,6 +9,7 @@ from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.formats import Array
 
 LAST_BIN = 120
+_MOST_LUCK = 25
 
 
 def bin_of(x: Array) -> Array:
@@ -17,6 +20,8 @@ def bin_of(x: Array) -> Array:
 
 def matching_inputs(case: Case, shape: tuple[int, ...]) -> Array | None:
     """For each entry of a result, the matching input, or the largest one in a reduced row."""
+    if case.sweep:
+        return np.broadcast_to(case.sweep.values.reshape(-1, *[1] * (len(shape) - 1)), shape)
     names = [name for name in case.wrt if name != "grad"]
     if not names or case.arguments[names[0]].shape[: len(shape)] != shape:
         return None
@@ -31,3 +36,26 @@ def worst_by_bin(inputs: Array, errors: Array) -> dict[int, float]:
     bins = bin_of(inputs[is_number]).astype(int)
     np.maximum.at(worst, bins + LAST_BIN, np.asarray(errors)[is_number])
     return {index: error for index, error in enumerate(worst.tolist(), -LAST_BIN) if error >= 0}
+
+
+class Range(NamedTuple):
+    least: float
+    most: float
+    worst: float
+    """The largest error within it."""
+
+
+def failing_ranges(inputs: Array, errors: Array, bound: float) -> tuple[Range, ...]:
+    """Each range of the inputs where the errors pass the bound."""
+    order = np.argsort(inputs)
+    inputs, errors = inputs[order], errors[order]
+    wrong = np.flatnonzero((errors > bound) & ~np.isnan(inputs))
+    if not wrong.size:
+        return ()
+    # Rounding errors are sometimes small by luck, so a few right results do not end a range.
+    steps, crosses_zero = np.diff(wrong), np.diff(np.sign(inputs[wrong])) != 0
+    runs = np.split(wrong, np.flatnonzero(steps > np.where(crosses_zero, 2, _MOST_LUCK)) + 1)
+    return tuple(
+        Range(float(inputs[run[0]]), float(inputs[run[-1]]), float(errors[run].max()))
+        for run in runs
+    )

@@ -13,7 +13,12 @@ from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OpUnderTest
 from arrayops.conformance._cases.edges.edge import Edge
 from arrayops.conformance._cases.oracle import Oracle
-from arrayops.conformance._checks.error_bins import matching_inputs, worst_by_bin
+from arrayops.conformance._checks.error_bins import (
+    Range,
+    failing_ranges,
+    matching_inputs,
+    worst_by_bin,
+)
 from arrayops.conformance._checks.ulps import ulps
 from arrayops.conformance._libraries import Library, Native, Natives
 from arrayops.conformance._reference.arithmetic import floats
@@ -38,6 +43,11 @@ class Error(NamedTuple):
     """The error, minus the part of the bound that grows as √d with the number of features."""
     by_input: dict[int, float]
     """The largest error in each bin of the first argument, if results can be matched to inputs."""
+    label: str = ""
+    """What the case sweeps, if it says so. That then takes the place of the first argument."""
+    ranges: tuple[Range, ...] = ()
+    """Where in that sweep the bound is broken."""
+    bound: float = math.inf
 
 
 class Call:
@@ -110,6 +120,9 @@ class Trial:
         self.is_strict = is_strict
         self.has_derivatives = op_under_test.user_function is None or library.autodiff is not None
         self.errors: list[Error] = []
+        self.judged_count = 0
+        self.failures: dict[int, Failure] = {}
+        """By order. A user's op is judged on after a failure, so that every range is found."""
 
     @cached_property
     def oracle(self) -> Oracle:
@@ -153,17 +166,26 @@ class Trial:
         flushes = working in self.library.flushed_formats
         bound, growth, is_relative = self._bound(order, format)
         errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
+        if self.op_under_test.bounds:
+            is_judged = ~np.isnan(floats(wanted.value))
+            self.judged_count += int(is_judged.sum())
+            errors = np.where(is_judged, errors, 0)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
-        inputs = matching_inputs(self.case, errors.shape[1:])
+        inputs, sweep = matching_inputs(self.case, errors.shape[1:]), self.case.sweep
         if not is_relative:
             excess = np.maximum(errors.max(0) - growth, 0)
-            by_input = {} if inputs is None else worst_by_bin(inputs, excess)
-            self.errors.append(Error(format.name, order, float(excess.max()), by_input))
+            is_plotted = inputs is not None and (sweep or not self.op_under_test.bounds)
+            by_input = worst_by_bin(inputs, excess) if inputs is not None and is_plotted else {}
+            error = Error(format.name, order, float(excess.max()), by_input, bound=bound)
+            if sweep:
+                ranges = failing_ranges(sweep.values, excess.reshape(len(excess), -1).max(1), bound)
+                error = error._replace(label=sweep.label, ranges=ranges)
+            self.errors.append(error)
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
             unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
-            extent = _extent(errors.max(0) > bound + growth, inputs)
-            raise Failure(
+            extent = _extent(errors.max(0) > bound + growth, None if sweep else inputs)
+            failure = Failure(
                 f"{what} at {list(index)}: got {float(values[worst])!r}, "
                 f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} {unit} "
                 f"against a bound of {bound + growth:.4g}, in units of {of}"
@@ -172,6 +194,9 @@ class Trial:
                 what,
                 index,
             )
+            if not self.op_under_test.bounds:
+                raise failure
+            self.failures[order] = self.failures.get(order, failure)
 
     def describe(
         self, index: tuple[int, ...] = (), shape: tuple[int, ...] = (), order: int = 1
@@ -184,7 +209,10 @@ class Trial:
 
     def _bound(self, order: int, format: Format) -> tuple[float, float, bool]:
         """The declared bound, its growth with the features, and whether it is relative."""
-        bounds = OPS[self.op_under_test.name].bounds_for(self.case.arguments, format.working.name)
+        bounds = self.op_under_test.bounds
+        if bounds is None:
+            op = OPS[self.op_under_test.name]
+            bounds = op.bounds_for(self.case.arguments, format.working.name)
         assert bounds is not None
         if format.is_half and order < 2:
             return bounds.half, 0, False

@@ -103,6 +103,12 @@ def log_ndtr_diff(lower: Node, upper: Node) -> Node:
 
     (in_lower, in_upper), bends = mirrored(at_a, at_b), mirrored(-at_a * over_a, -at_b * (at_b + b))
     second = [bends[0], term(m, at_a * at_b, slack), bends[1]]
+    # A second derivative in b has the factor `decay`, which may be subnormal where it is not.
+    has_b = [is_mirrored, True, ~is_mirrored]
+    second = [
+        Terms(m, each.value, each.size, each.slack, floats((decay < m.tiny) & is_tail & is_in_b))
+        for each, is_in_b in zip(second, has_b, strict=True)
+    ]
     return _of_two(lower, upper, term(m, value), [-in_lower, in_upper], second)
 
 

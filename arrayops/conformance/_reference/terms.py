@@ -78,7 +78,7 @@ def term(m: Arithmetic, value: Any, slack: Any = 0.0) -> Terms:
 
 def may_vanish(terms: Terms) -> Terms:
     """Mark a factor of the chain rule, so that a gradient may drop it where it is subnormal."""
-    below = floats(terms.size < terms.m.tiny)
+    below = np.maximum(floats(terms.size < terms.m.tiny), terms.vanishing)
     return Terms(terms.m, terms.value, terms.size, terms.slack, below)
 
 

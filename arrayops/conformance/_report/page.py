@@ -4,13 +4,15 @@ import math
 from collections import defaultdict
 from importlib.metadata import version
 from importlib.resources import files
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from arrayops.conformance._checks.error_bins import LAST_BIN, bin_of
-from arrayops.conformance._report.summary import Report
+from arrayops.conformance._report.summary import ONLY_ROUNDING, Report
 
 _WIDTH, _HEIGHT = 480, 150
 _LEAST, _MOST = -1, 8  # log10 of the plotted range in ULPs. Errors outside it are clamped.
@@ -21,6 +23,13 @@ class _Plot(NamedTuple):
     title: str
     points: dict[str, str]
     """The points of each dtype, as an SVG path."""
+    label: str
+    bounds: dict[str, int]
+    """The height of each dtype's bound."""
+
+
+def write_page(report: Report, path: str | PathLike[str]) -> None:
+    Path(path).write_text(page(report), "utf-8", "backslashreplace")
 
 
 def page(report: Report) -> str:
@@ -28,6 +37,7 @@ def page(report: Report) -> str:
     template = files("arrayops.conformance._report").joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
         report=report,
+        only_rounding=ONLY_ROUNDING,
         version=version("stable-arrayops"),
         plots=_plots,
         width=_WIDTH,
@@ -47,12 +57,17 @@ def _y(ulps: float) -> int:
 
 
 def _plots(report: Report) -> list[_Plot]:
-    worst: dict[tuple[str, int], dict[str, dict[int, float]]] = defaultdict(dict)
+    worst: dict[tuple[str, int, str], dict[str, dict[int, float]]] = defaultdict(dict)
+    bounds: dict[tuple[str, int, str], dict[str, int]] = defaultdict(dict)
     for task, result in report.results.items():
         # Edge cases state their answers without error allowances, so they are not plotted.
         for error in result.errors if task.check != "edges" else ():
             if error.order < 2 and error.by_input:
-                bins = worst[task.op, error.order].setdefault(error.dtype, {})
+                key = task.op, error.order, error.label
+                bins, bounds[key][error.dtype] = (
+                    worst[key].setdefault(error.dtype, {}),
+                    _y(error.bound),
+                )
                 bins |= {bin: max(ulps, bins.get(bin, 0)) for bin, ulps in error.by_input.items()}
     return [
         _Plot(
@@ -61,6 +76,8 @@ def _plots(report: Report) -> list[_Plot]:
                 dtype: "".join(f"M{_x(bin)} {_y(ulps)}h0" for bin, ulps in bins.items())
                 for dtype, bins in by_dtype.items()
             },
+            label or "the first argument, or the largest in its row",
+            bounds[op, order, label],
         )
-        for (op, order), by_dtype in worst.items()
+        for (op, order, label), by_dtype in worst.items()
     ]

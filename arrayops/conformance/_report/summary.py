@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from arrayops.conformance._checks.error_bins import Range
 from arrayops.conformance._run.runner import Result
 from arrayops.conformance._run.tasks import Task
 
+ONLY_ROUNDING = (
+    "The op was held to its own formula. That finds rounding errors, and not a wrong formula."
+)
 _ORDERS = ("value", "first derivative", "second derivative")
 
 
@@ -75,6 +79,21 @@ class Report:
                 remarks[f"known to fail: {result.known_failure}"] += 1
         return [f"{count} {remark}" for remark, count in sorted(remarks.items())]
 
+    @property
+    def checks_a_formula(self) -> bool:
+        """Whether a user's op is held to its own formula, with no reference from its author."""
+        ops = (task.extension for task in self.results if task.extension)
+        return any(getattr(op.formula, "reference", None) is None for op in ops)
+
+    def losses(self) -> list[str]:
+        """A line for each range of inputs in which a user's op breaks its bound."""
+        return [
+            f"{task.dtype} {'derivative' if order else 'value'}, for {label} from {least:.3g} to "
+            f"{most:.3g}: {_how_wrong(worst, task)}"
+            for task, result in self.results.items()
+            for order, label, (least, most, worst) in _ranges(task, result)
+        ]
+
     def text(self) -> str:
         parts = [
             f"--- {t}\n{result.summary(shown=1)}"
@@ -83,6 +102,10 @@ class Report:
         ]
         for target, part in self.by_target().items():
             parts += [part._table(target), "\n".join(part.remarks())]
+            if losses := part.losses():
+                parts.append("\n  ".join(["Where it loses digits:", *losses]))
+        if self.checks_a_formula:
+            parts.append(ONLY_ROUNDING)
         return "\n\n".join([*parts, self.verdict()])
 
     def json(self) -> str:
@@ -103,6 +126,24 @@ class Report:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _ranges(task: Task, result: Result) -> list[tuple[int, str, Range]]:
+    """The failing ranges of a task's own order of derivative, with those that overlap joined."""
+    order, joined = int(task.check == "gradients"), defaultdict(list[Range])
+    errors = [error for error in result.errors if error.order == order]
+    for label, each in sorted((error.label, each) for error in errors for each in error.ranges):
+        if (ranges := joined[label]) and each.least <= ranges[-1].most:
+            last = ranges.pop()
+            each = Range(last.least, max(last.most, each.most), max(last.worst, each.worst))
+        ranges.append(each)
+    return [(order, label, each) for label, ranges in joined.items() for each in ranges]
+
+
+def _how_wrong(ulps: float, task: Task) -> str:
+    if ulps == math.inf:
+        return "NaN"
+    return "no digit is right" if ulps > 2**task.format.precision / 4 else f"up to {ulps:.3g} ULPs"
 
 
 def _cell(results: dict[Task, Result]) -> str:
@@ -128,4 +169,8 @@ def _record(task: Task, result: Result) -> dict[str, Any]:
         "declined": result.declined,
         "worst_ulps": {order: n if math.isfinite(n) else "inf" for order, n in worst.items()},
         "failures": result.failures,
+        "ranges": [
+            {"of": label, "least": each.least, "most": each.most}
+            for _, label, each in _ranges(task, result)
+        ],
     }

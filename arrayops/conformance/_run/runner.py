@@ -128,6 +128,10 @@ def _failure_to_answer(task: Task, log: list[BackendDecision]) -> str | None:
 def _failure_of(task: Task, trial: Trial) -> str | None:
     try:
         CHECKS[task.check].examine(trial)
+        if task.extension and not trial.judged_count:
+            raise Unsupported(f"the exact result is nowhere finite for {trial.case.name}")
+        if failure := trial.failures.get(int(task.check == "gradients")):
+            return f"{trial.case.name}: {failure}"
     except Unsupported:
         raise
     except Failure as failure:

@@ -10,10 +10,12 @@ from typing import Any
 import arrayops as ao
 from arrayops._backends.capabilities import Capabilities
 from arrayops._backends.registry import PORTABLE, registered
+from arrayops._extend.user_op import UserOp
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OPS_UNDER_TEST, OpUnderTest
 from arrayops.conformance._cases.edges import edges_of
 from arrayops.conformance._cases.user_function import UserFunction
+from arrayops.conformance._cases.user_op import under_test
 from arrayops.conformance._checks import (
     accuracy,
     dtypes,
@@ -71,6 +73,8 @@ class Task:
     full: bool = False
     function: Callable[..., Any] | None = field(default=None, hash=False)
     """A user's function to check in place of the op."""
+    extension: OpUnderTest | None = field(default=None, hash=False, compare=False)
+    """An op from `arrayops.extend`, which is held to its own formula."""
 
     @property
     def library(self) -> Library:
@@ -78,7 +82,7 @@ class Task:
 
     @cached_property
     def op_under_test(self) -> OpUnderTest:
-        ours = OPS_UNDER_TEST[self.op]
+        ours = self.extension or OPS_UNDER_TEST[self.op]
         if self.function is None:
             return ours
         return replace(ours, user_function=UserFunction(self.function, ours.function))
@@ -168,6 +172,14 @@ def plan(
     target: Target, selection: Selection, function: Callable[..., Any] | None = None
 ) -> list[Task]:
     """List the selected tasks, for our ops or for `function`. Unknown names raise ValueError."""
+    extension = None
+    if function is not None and not selection.ops:
+        if not isinstance(function, UserOp):
+            raise ValueError(
+                "only an op from arrayops.extend has a reference of its own; name the op that this "
+                "function computes, as `op` or with --as"
+            )
+        function, extension = None, under_test(function)
     if function is not None and target.implementation is not None:
         raise ValueError(
             f"a function of your own has no implementation; name {target.library_name}"
@@ -177,11 +189,14 @@ def plan(
     declared = [each.check for each in target.capabilities.known_failures if each.check]
     _chosen(f"check among the known failures of {target}:", declared, CHECKS)
     names = product(
-        _chosen("op", selection.ops, OPS_UNDER_TEST),
+        [extension.name] if extension else _chosen("op", selection.ops, OPS_UNDER_TEST),
         _chosen(f"dtype for {target.library_name}:", selection.dtypes, formats),
-        _chosen("check", selection.checks, CHECKS),
+        _chosen("check", selection.checks, ("values", "gradients") if extension else CHECKS),
     )
-    tasks = (Task(target, check, op, dtype, selection.full, function) for op, dtype, check in names)
+    tasks = (
+        Task(target, check, op, dtype, selection.full, function, extension)
+        for op, dtype, check in names
+    )
     return [task for task in tasks if CHECKS[task.check].applies(task)]
 
 
