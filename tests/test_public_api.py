@@ -14,11 +14,12 @@ import pytest
 
 import arrayops as ao
 import arrayops_torch
-from arrayops import conformance, plugin
+from arrayops import conformance, extend, plugin
 from arrayops._backends import hooks as _hooks
 from arrayops._definition import OP_OF_FUNCTION
 
 FUNCTIONS = [*filter(inspect.isfunction, vars(ao).values()), conformance.assert_conforms]
+DECORATORS = [getattr(extend, name) for name in extend.__all__]
 
 
 def is_public(name):
@@ -43,7 +44,7 @@ def describe(name, thing):
 
 
 def surface():
-    for module in (ao, plugin, conformance, arrayops_torch):
+    for module in (ao, plugin, conformance, extend, arrayops_torch):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for name in ("arrayops_adapter", "arrayops_implementation"):
@@ -56,7 +57,7 @@ def test_the_names_and_signatures_are_those_that_are_pinned():
 
 def test_nothing_else_is_public():
     modules = {each.name for each in pkgutil.iter_modules(ao.__path__) if is_public(each.name)}
-    assert modules == {"conformance", "plugin"}
+    assert modules == {"conformance", "extend", "plugin"}
     assert set(filter(is_public, vars(ao))) - modules == set(ao.__all__)
 
 
@@ -68,14 +69,14 @@ def test_help_shows_the_signature_and_an_example(op):
     assert typing.get_type_hints(op).keys() == {*op.__code__.co_varnames, "return"}
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("function", FUNCTIONS + DECORATORS)
 def test_a_docstring_describes_each_parameter(function):
     section = inspect.getdoc(function).partition("Parameters\n----------\n")[2].partition("\n\n")[0]
     described = re.findall(r"\w+", " ".join(re.findall(r"^(\S[^:\n]*)", section, re.MULTILINE)))
     assert described == [*inspect.signature(function).parameters]
 
 
-@pytest.mark.parametrize("function", [*OP_OF_FUNCTION, ao.vjp, ao.jvp, ao.explain])
+@pytest.mark.parametrize("function", [*OP_OF_FUNCTION, ao.vjp, ao.jvp, ao.explain, *DECORATORS])
 def test_a_docstrings_examples_print_what_they_say(function):
     name = function.__name__
     names = {"np": np, "ao": ao, name: function}

@@ -14,6 +14,7 @@ import pytest
 
 import arrayops as ao
 from arrayops._definition import OPS
+from arrayops._extend.namespace import ALONG_ROW, ELEMENTWISE
 from arrayops.conformance._cases.user_function import UserFunction
 
 ROOT = Path(__file__).parents[2]
@@ -64,7 +65,9 @@ def test_jaxs_counterparts_agree_on_ordinary_input():
     x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 5)).astype(np.float32)
     for name, counterpart in runpy.run_path(ROOT / "benchmarks" / "counterparts.py")["JAX"].items():
         op = getattr(ao, name)
-        data = {"logit": [x], "log1mexp": [-x]}.get(name, [4 * x - 2, y][: len(OPS[name].data)])
+        data = {"logit": [x], "log1mexp": [-x], "log_beta": [x, y]}.get(
+            name, [4 * x - 2, y][: len(OPS[name].data)]
+        )
         got = UserFunction(counterpart, op)(*data)
         np.testing.assert_allclose(got, op(*data), rtol=1e-5, atol=1e-5, err_msg=name)
 
@@ -145,3 +148,8 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_page_on_writing_an_op_lists_every_function_of_xp():
+    text = (ROOT / "docs" / "extend.md").read_text("utf-8")
+    assert {*ELEMENTWISE, *ALONG_ROW} <= {*re.findall(r"`(?:xp\.)?(\w+)`", text)}

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy.optimize import minimize
+from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -136,9 +138,30 @@ def test_sinkhorn_in_log_space_finds_the_plan(dtype):
     assert cost == pytest.approx((plan * costs).sum(), rel=1e-4)
 
 
+def test_the_income_model_is_the_usual_formulas_fit_from_a_start_where_that_is_nan():
+    model = example("income_brackets")
+    features, least, most = data = model["load"]()
+    assert len(model["ENDS"]) == 25
+    assert np.isnan(model["usual_gradient"](np.zeros(3), *data)).all()
+
+    def usual_loss(parameters):
+        below = norm(features @ parameters[:-1], np.exp(parameters[-1])).cdf
+        return -np.log(below(most) - below(least)).mean()
+
+    wanted = minimize(usual_loss, [20, 5, 3.5], method="Nelder-Mead", tol=1e-9).x
+    np.testing.assert_allclose(model["fit"](data), wanted, rtol=1e-4)
+    near = wanted + 0.1
+    ours = model["loss_and_gradient"](near, *data)[1][:2]
+    np.testing.assert_allclose(model["usual_gradient"](near, *data), ours)
+
+
 @pytest.mark.parametrize(
     ("name", "line"),
-    [("hidden_markov_model", "of the hidden states found"), ("sinkhorn", "cost 0.4")],
+    [
+        ("hidden_markov_model", "of the hidden states found"),
+        ("sinkhorn", "cost 0.4"),
+        ("income_brackets", "[nan nan]"),
+    ],
 )
 def test_it_runs_as_a_program(name, line, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [name, "300"])

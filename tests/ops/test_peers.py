@@ -63,6 +63,12 @@ def test_elementwise_values_and_gradients(name, intervals, options, module, rng,
 def test_elementwise_ops_that_scipy_has_or_composes(rng):
     x, y = rng.uniform(0.01, 8, (2, 200))
     for got, wanted in [
+        (ao.log_ndtr(x - y), special.log_ndtr(x - y)),
+        (ao.log_ndtr_diff(-x, -x + y), np.log(special.ndtr(y - x) - special.ndtr(-x))),
+        (ao.log_beta(x, y), special.betaln(x, y)),
+        (ao.log_bessel_i(9 * x, nu=1.3, scaled=True), np.log(special.ive(1.3, 9 * x))),
+        (ao.log1m_softmax(x), np.log1p(-special.softmax(x))),
+        (ao.sigmoid_focal_loss(x, 1), -np.mean(special.expit(-x) ** 2 * special.log_expit(x))),
         (ao.log_sigmoid(x - y), special.log_expit(x - y)),
         (ao.softplus_inverse(special.softplus(x - y)), x - y),
         (ao.log1mexp(-x), special.log1p(-np.exp(-x))),

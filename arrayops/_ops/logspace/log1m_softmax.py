@@ -43,7 +43,7 @@ def _log1m_softmax(xp: Math, x: Array, where: Array | None) -> Array:
 
 
 # The derivative of entry i in another entry j is p_j·odds_i, and in itself -p_i. The odds of a top
-# entry may overflow. For it, p_j·odds_i is written p_i·q_j, with q the softmax of the other entries.
+# entry may overflow. For it, p_j·odds_i is written p_i·q_j, with q the softmax of the others.
 
 
 def _parts(xp: Math, x: Array, where: Array | None) -> tuple[Array, Array, Array, Array, Array]:

@@ -17,7 +17,8 @@ from arrayops._ops.guards import at_most, product, weighted
 from arrayops._ops.losses.cross_entropy import Reduction
 from arrayops._runtime.dispatch import dispatch
 
-_LARGEST_EXPONENT = {"float32": 69.0, "float64": 600.0}
+# Up to this z, autodiff can divide by the square of e^-z.
+_LARGEST_EXPONENT = {"float32": 40.0, "float64": 300.0}
 
 
 class _Sides(NamedTuple):
@@ -143,8 +144,8 @@ def sigmoid_focal_loss(
 ) -> ArrayT:
     """Compute the focal loss from logits: the binary cross-entropy, with easy examples damped.
 
-    Each term is the cross-entropy times miss^gamma, where miss is the probability of a wrong answer:
-    target·σ(-logits) + (1 - target)·σ(logits). Its gradient is finite for every gamma.
+    Each term is the cross-entropy times miss^gamma, where miss is the probability of a wrong
+    answer: target·σ(-logits) + (1 - target)·σ(logits). Its gradient is finite for every gamma.
 
     Parameters
     ----------
@@ -153,7 +154,8 @@ def sigmoid_focal_loss(
     target : array_like
         The probability of the positive class. It broadcasts to the shape of `logits`.
     alpha : float, optional
-        From 0 to 1, the weight of the positives. The negatives get 1 - alpha. By default, both get 1.
+        From 0 to 1, the weight of the positives. The negatives get 1 - alpha. By default, both
+        get 1.
     gamma : float, default 2.0
         The exponent, from 0 up.
     reduction : {"mean", "sum", "none"}, default "mean"

@@ -71,7 +71,7 @@ def _slope(xp: Math, x: Array, nu: float | Numbers, scaled: bool) -> Array:
     known, order, is_near, near, far, r, u = _parts(xp, x, nu)
     y = 0.25 * near * near
     ratio = polynomial(y, known.series_slope) / (1.0 + y * polynomial(y, known.series))
-    pole = order / xp.where(order == 0.0, 1.0, -xp.minus_abs(near) + 0.0)
+    pole = order / xp.where(order == 0.0, 1.0, xp.abs(near))
     by_series = (pole - 1.0 if scaled else pole) + 0.5 * near * ratio
     # This is R/x - 1, in a form that does not cancel.
     by_debye = order * (order / (r + far)) / far - (far / r) * polynomial(u, known.g) / r

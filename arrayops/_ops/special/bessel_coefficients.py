@@ -57,7 +57,7 @@ def coefficients(nu: float, dtype: str) -> Numbers:
         log_gamma = _log_gamma(order)
         log_divisor = order * Decimal(2).ln() + log_gamma - _log_gamma(Decimal(0))
         values = [_fitted(order, log_gamma, Decimal(reach) / (Decimal(u) + 1)) for u in nodes]
-    # The fit's own rounding is in proportion to what it fits, so the limits at R = inf are taken off.
+    # The fit rounds in proportion to what it fits, so the limits at R = inf are taken off first.
     limits = np.array([0.125, 0.5])
     c, g = (
         np.r_[chebyshev.cheb2poly(each), np.zeros(len(nodes))][: len(nodes)]

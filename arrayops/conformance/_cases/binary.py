@@ -60,6 +60,7 @@ class Binary:
         first, second = floats(format.round(first)), floats(format.round(second))
         kept = np.isfinite(first) & np.isfinite(second) & self.is_inside(first, second)
         is_delicate = is_minute(second) | is_minute(first - second)
+        is_delicate |= is_minute(first) & ~self.is_inside(0 * first, second)
         if np.any(ordinary := kept & ~is_delicate):
             yield self._case(name, format, first[ordinary], second[ordinary])
         if np.any(delicate := kept & is_delicate):

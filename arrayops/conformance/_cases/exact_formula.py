@@ -99,7 +99,7 @@ class ExactFormula:
             return mp.nan
 
     def _jacobians(self, operands: Operands) -> Array:
-        """By array and entry; for a row formula, by array, row, result's entry and input's entry."""
+        """By array and entry. For rows: by array, row, result's entry and input's entry."""
         shape = operands[self._arrays[0]].shape
         if self.reference is not None:
             return np.stack([self._differences(operands, name) for name in self._arrays])

@@ -89,7 +89,7 @@ class Report:
         """A line for each range of inputs in which a user's op breaks its bound."""
         return [
             f"{task.dtype} {'derivative' if order else 'value'}, for {label} from {least:.3g} to "
-            f"{most:.3g}: {_how_wrong(worst, task)}"
+            f"{most:.3g}: {_at_worst(worst, task)} at worst"
             for task, result in self.results.items()
             for order, label, (least, most, worst) in _ranges(task, result)
         ]
@@ -140,10 +140,10 @@ def _ranges(task: Task, result: Result) -> list[tuple[int, str, Range]]:
     return [(order, label, each) for label, ranges in joined.items() for each in ranges]
 
 
-def _how_wrong(ulps: float, task: Task) -> str:
+def _at_worst(ulps: float, task: Task) -> str:
     if ulps == math.inf:
         return "NaN"
-    return "no digit is right" if ulps > 2**task.format.precision / 4 else f"up to {ulps:.3g} ULPs"
+    return "no right digit" if ulps > 2**task.format.precision / 4 else f"{ulps:.3g} ULPs"
 
 
 def _cell(results: dict[Task, Result]) -> str:

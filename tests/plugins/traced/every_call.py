@@ -2,8 +2,10 @@
 
 import arrayops as ao
 from arrayops._definition import OPS
+from arrayops.extend import rowwise
 
-_OF_POSITIVES = ("logit", "softplus_inverse", "safe_sqrt")
+_SPREAD = rowwise(lambda xp, x, w: xp.sum(ao.softmax(x) * (w * x - xp.mean(x)) ** 2))
+_OF_POSITIVES = ("logit", "softplus_inverse", "safe_sqrt", "log_bessel_i")
 
 # Each is a function and the axes of its arguments. An argument is named by its axes, and one that
 # ends in "?" is a mask, in "#" labels, and in "+" numbers between 0 and 1.
@@ -20,6 +22,10 @@ CALLS = {
     },
     "log1mexp": (lambda x: ao.log1mexp(-x), "nd+"),
     "logsubexp": (lambda x, y: ao.logsubexp(x, -y), "nd+", "d+"),
+    "log_ndtr_diff": (lambda x, y: ao.log_ndtr_diff(x, x + 2 * y), "nd", "d+"),
+    "log_beta": (ao.log_beta, "nd+", "d+"),
+    "sigmoid_focal_loss": (lambda x, y: ao.sigmoid_focal_loss(x, y, alpha=0.25), "nd", "jd+"),
+    "a user's row op": (_SPREAD, "nd", "jk+"),
     "broadcast": (ao.logaddexp, "nk", "jd"),
     "masked": (lambda x, keep: ao.softmax(x, 0, where=keep), "nd", "nk?"),
     "weighted": (lambda x, b: ao.logsumexp(x, 1, b=b, keepdims=True), "nk", "d+"),
