@@ -334,7 +334,7 @@ def fields_of(formula: Formula, given: Arguments) -> Arguments:
     """The fields of a formula's op. Unless they are given, the op is named after the formula, and
     its data are the formula's parameters that no other field names.
     """
-    fields = {"value": formula, "options": {}} | given
+    fields: Arguments = {"value": formula, "options": {}} | given
     if "name" not in fields:
         fields["name"] = formula.__name__.lstrip("_")
     if "data" not in fields:

@@ -26,7 +26,7 @@ def claims_of(definition: Definition, domain: Any, ulps: Any, reference: Any) ->
             raise ValueError(f"{op}: domain names {name!r}; choose from {', '.join(names)}")
         if not (_is_pair(interval) and interval[0] <= interval[1]):
             raise ValueError(f"{op}: the domain of {name} is {interval!r}; pass (least, most)")
-    pair = (ulps, ulps) if isinstance(ulps, Real) else ulps
+    pair: Any = (ulps, ulps) if isinstance(ulps, Real) else ulps
     if not (_is_pair(pair) and all(0 < each < float("inf") for each in pair)):
         raise ValueError(f"{op}: ulps is {ulps!r}; pass a positive number, or a pair of them")
     if reference is not None and not callable(reference):

@@ -79,8 +79,8 @@ class Definition:
     def op(self) -> Op:
         """The elementwise or row op."""
         options = dict.fromkeys(self.options, _option)
-        fields = {"name": self.name, "key": self.key, "source": self, "data": self.arrays}
-        fields["bounds"] = bounds_of(DEFAULT_ULPS, DEFAULT_ULPS)
+        fields: dict[str, Any] = {"name": self.name, "key": self.key, "source": self}
+        fields |= {"data": self.arrays, "bounds": bounds_of(DEFAULT_ULPS, DEFAULT_ULPS)}
         formula, rule = self._formula(self.value), self._derivative
         if self.family == "elementwise":
             return elementwise(formula, derivative=rule, options=options, **fields)

@@ -29,7 +29,7 @@ def kernel_ops(source: Any, formula: Formula, slope: Formula | None, check: Chec
         is_zero = log(xp, **operands) == -math.inf
         return xp.where(is_zero, 0.0, derivative_in(s, log)(xp, **operands))
 
-    fields = {"name": "profile", "data": (s,), "options": options}
+    fields: dict[str, Any] = {"name": "profile", "data": (s,), "options": options}
     profiles = [
         elementwise(value, derivative=partial(_finite_at_zero, derivative, s), **fields)
         for value, derivative in [(formula, slope or derivative_in(s, formula)), (log, log_slope)]

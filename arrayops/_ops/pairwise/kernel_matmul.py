@@ -149,7 +149,7 @@ class _KernelMatmul(KernelSum):
             partial(each, self.kernel)
             for each in (_times_matrix, _times_matrix_vjp, _times_matrix_jvp)
         )
-        own = {"key": f"{self.key}.of_columns", "value": value, "rule": Products(*rule)}
+        own: Arguments = {"key": f"{self.key}.of_columns", "value": value, "rule": Products(*rule)}
         return PairSumInTiles(**shared | own)
 
     def lower(

@@ -21,6 +21,7 @@ KERNEL_OPTIONS |= {"feature_ndims": 1}
 
 def with_kernel(op: Op, kernel: Any, options: Arguments) -> tuple[Op, Arguments]:
     """The sum's op for this kernel, and the kernel's options with their defaults."""
+    own: Any
     fixed: Arguments = {}
     if kernel is matern:
         own = {"nu": 2.5}

@@ -65,7 +65,7 @@ def coefficients(nu: float, dtype: str) -> Numbers:
     )
     c[0], g[0] = limits + np.array([c[0], g[0]])
     polynomials = np.concatenate([each[::-1] for each in (series, powers * series, c, g)])
-    return Numbers(map(float, [nu, log_divisor, reach, *polynomials]))
+    return Numbers([float(nu), float(log_divisor), float(reach), *polynomials.tolist()])
 
 
 def _log_gamma(nu: Decimal) -> Decimal:

@@ -4,7 +4,7 @@ No float formula can beat the error that rounding its inputs would cause. So an 
 ULP of the result plus, for each parameter p, |p · ∂result/∂p|.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -26,7 +26,7 @@ from arrayops.conformance._reference.terms import Terms, may_vanish
 _BITS = {False: 450, True: 2400}
 _NUDGE = 2.0**-70
 
-Operands = Mapping[str, Any]
+Operands = dict[str, Any]
 
 
 class ExactFormula:

@@ -83,7 +83,12 @@ class Focal(Derived):
     """Inputs for sigmoid_focal_loss: those of the binary cross-entropy, with options in turn."""
 
     base = TwoClasses()
-    _OPTIONS = ({}, {"alpha": 0.25, "gamma": 0.5}, {"alpha": 0.999, "gamma": 3.3}, {"gamma": 0.0})
+    _OPTIONS: tuple[dict[str, float], ...] = (
+        {},
+        {"alpha": 0.25, "gamma": 0.5},
+        {"alpha": 0.999, "gamma": 3.3},
+        {"gamma": 0.0},
+    )
 
     def derive(self, case: Case) -> Iterator[Case]:
         kept = {name: x for name, x in case.arguments.items() if not name.endswith("weight")}

@@ -75,7 +75,7 @@ def log_ndtr_diff(lower: Node, upper: Node) -> Node:
     beyond = decay / (b + _excess(m, b))
     outside = _density(m, a) * (1 / (abs(a) + excess) + beyond)
     half = m.array(np.where(is_narrow, width / 2, 0))
-    hermite, total, factorial = [1, half * middle], 1, 2
+    hermite, total, factorial = [1, half * middle], m.array(1), 2
     for n in range(2, 14):  # each is He_n(middle)·half^n
         hermite.append(half * middle * hermite[-1] - (n - 1) * half * half * hermite[-2])
         factorial *= n + 1
@@ -104,7 +104,7 @@ def log_ndtr_diff(lower: Node, upper: Node) -> Node:
     (in_lower, in_upper), bends = mirrored(at_a, at_b), mirrored(-at_a * over_a, -at_b * (at_b + b))
     second = [bends[0], term(m, at_a * at_b, slack), bends[1]]
     # A second derivative in b has the factor `decay`, which may be subnormal where it is not.
-    has_b = [is_mirrored, True, ~is_mirrored]
+    has_b = [is_mirrored, is_tail, ~is_mirrored]
     second = [
         Terms(m, each.value, each.size, each.slack, floats((decay < m.tiny) & is_tail & is_in_b))
         for each, is_in_b in zip(second, has_b, strict=True)
@@ -119,7 +119,7 @@ _SHIFT, _BERNOULLI_TERMS = 24, 12
 
 def _steps(m: Arithmetic, x: Array, step: Array) -> list[Array]:
     """f(x + step) - f(x) for f = log Γ, ψ and ψ′, and then ψ′(x + step)."""
-    log, digamma, trigamma, at_end = 1, 0, 0, 0
+    log, digamma, trigamma, at_end = map(m.array, (1, 0, 0, 0))
     for j in range(_SHIFT):
         start, end = 1 / (x + j), 1 / (x + j + step)
         log, digamma = log * (end / start), digamma + step * end * start
@@ -206,7 +206,8 @@ def log_bessel_i(m: Arithmetic, x: Array, nu: float = 0.0, scaled: bool = False)
     found = [m.array(np.zeros(x.shape)) for _ in range(3)]
     for chosen, method in [(is_far, _by_debye), (~is_far, _by_series)]:
         part, sign = inside[chosen], (method is _by_debye) - scaled
-        for result, each, shift in zip(found, method(m, part, order), (part, 1, 0), strict=True):
+        shifts: list[Any] = [part, 1, 0]
+        for result, each, shift in zip(found, method(m, part, order), shifts, strict=True):
             result[chosen] = each + shift * sign
     limits = [
         (-np.inf if nu else 0, -np.inf if scaled else np.inf),

@@ -130,7 +130,8 @@ class Report:
 
 def _ranges(task: Task, result: Result) -> list[tuple[int, str, Range]]:
     """The failing ranges of a task's own order of derivative, with those that overlap joined."""
-    order, joined = int(task.check == "gradients"), defaultdict(list[Range])
+    order = int(task.check == "gradients")
+    joined: dict[str, list[Range]] = defaultdict(list)
     errors = [error for error in result.errors if error.order == order]
     for label, each in sorted((error.label, each) for error in errors for each in error.ranges):
         if (ranges := joined[label]) and each.least <= ranges[-1].most:

@@ -179,7 +179,7 @@ def plan(
                 "only an op from arrayops.extend has a reference of its own; name the op that this "
                 "function computes, as `op` or with --as"
             )
-        function, extension = None, under_test(function)
+        extension, function = under_test(function), None
     if function is not None and target.implementation is not None:
         raise ValueError(
             f"a function of your own has no implementation; name {target.library_name}"
