@@ -11,6 +11,7 @@ from arrayops._definition.derived import derivative_in, pruned
 from arrayops._definition.options import Check
 from arrayops._formula import Formula, Graph, Math, Partials
 from arrayops._formula.derivatives import every_value
+from arrayops._ops.guards import weighted
 from arrayops._ops.pairwise import radial
 from arrayops._ops.pairwise.distances import PAIR_OPTIONS
 from arrayops._ops.pairwise.kernel_logsumexp import log_sum_with
@@ -25,9 +26,13 @@ def kernel_ops(source: Any, formula: Formula, slope: Formula | None, check: Chec
     log = pruned(partial(_log_of_graph, source.value), [s])
 
     def log_slope(xp: Math, /, **operands: Any) -> Array:
+        derived = derivative_in(s, log)(xp, **operands)
+        if slope is not None:  # it serves until the kernel comes near to underflow
+            value = formula(xp, **operands)
+            is_normal = xp.abs(value) > math.sqrt(xp.smallest_normal)
+            derived = xp.where(is_normal, slope(xp, **operands) / value, derived)
         # Where the kernel is 0, the term has no share in a sum.
-        is_zero = log(xp, **operands) == -math.inf
-        return xp.where(is_zero, 0.0, derivative_in(s, log)(xp, **operands))
+        return xp.where(log(xp, **operands) == -math.inf, 0.0, derived)
 
     fields: dict[str, Any] = {"name": "profile", "data": (s,), "options": options}
     profiles = [
@@ -82,7 +87,7 @@ def _log_size(xp: Math, graph: Graph, values: Sequence[Array], index: int) -> Ar
     if op == "divide":
         return log(args[0]) - log(args[1])
     if op in ("sqrt", "pow"):
-        return (0.5 if op == "sqrt" else values[args[1]]) * log(args[0])
+        return 0.5 * log(args[0]) if op == "sqrt" else weighted(xp, values[args[1]], log(args[0]))
     if op == "where":
         return xp.where(values[args[0]], log(args[1]), log(args[2]))
     return xp.log(xp.abs(values[index]))

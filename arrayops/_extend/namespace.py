@@ -13,7 +13,7 @@ from arrayops._formula import Tracer
 from arrayops._ops.guards import nan_or_zero
 
 
-def floor(xp: Tracer, x: Array) -> Array:
+def _floor(xp: Tracer, x: Array) -> Array:
     nearest = xp.round(x)
     return xp.where(nearest > x, nearest - 1.0, nearest)
 
@@ -74,9 +74,9 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "log10": lambda xp, x: xp.log(x) / math.log(10),
     "tan": lambda xp, x: xp.sin(x) / xp.cos(x),
     "sign": lambda xp, x: xp.where(x > 0.0, 1.0, xp.where(x < 0.0, -1.0, 0.0 * x)),
-    "floor": floor,
-    "ceil": lambda xp, x: -floor(xp, -x),
-    "trunc": lambda xp, x: xp.where(x < 0.0, -floor(xp, -x), floor(xp, x)),
+    "floor": _floor,
+    "ceil": lambda xp, x: -_floor(xp, -x),
+    "trunc": lambda xp, x: xp.where(x < 0.0, -_floor(xp, -x), _floor(xp, x)),
     "maximum": _maximum,
     "minimum": _minimum,
     "clip": _clip,
@@ -90,7 +90,7 @@ def _max(xp: Tracer, x: Array) -> Array:
 
 ALONG_ROW: dict[str, Callable[..., Array]] = {
     "sum": lambda xp, x: xp.row_sum(x),
-    "mean": lambda xp, x: xp.row_sum(x) / xp.row_size() if x.node.in_row else x,
+    "mean": lambda xp, x: xp.row_sum(x) / xp.row_size(),
     "max": _max,
     "min": lambda xp, x: -_max(xp, -x),
 }
@@ -123,4 +123,6 @@ class Namespace:
 
     def _along_row(self, name: str, x: Any, /, axis: Any = -1, keepdims: bool = True) -> Array:
         self._tracer.check_row(f"xp.{name}", axis)
-        return ALONG_ROW[name](self._tracer, self._tracer.as_float(x))
+        if not (x := self._tracer.as_float(x)).node.in_row:
+            raise TypeError(f"xp.{name} is given one value for each row; give it the row's entries")
+        return ALONG_ROW[name](self._tracer, x)

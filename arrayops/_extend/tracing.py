@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from arrayops._base.errors import prefix_errors
 from arrayops._base.typing import Array
 from arrayops._definition import Loss, Op
-from arrayops._extend.namespace import Namespace, floor
+from arrayops._extend.namespace import Namespace
 from arrayops._formula import Graph, Node, Value
 from arrayops._formula.calls import CallTracer
 
@@ -33,8 +33,8 @@ class _Entry(Value):
             return self.tracer.sqrt(self)
         if not (power.is_integer() and 1 <= abs(power) <= _MOST_FACTORS):
             return self.tracer.call("pow", self, power)
-        product = super().__pow__(abs(power))
-        return product if power > 0 else 1.0 / product
+        # The derivative of 1 / xⁿ would divide by x²ⁿ, which leaves the range early.
+        return super().__pow__(power) if power > 0 else (1.0 / self) ** -power
 
     def __rpow__(self, base: Any) -> Array:
         return self.tracer.call("pow", base, self)
@@ -48,16 +48,19 @@ class _Entry(Value):
         return self
 
     def __floordiv__(self, other: Any) -> Array:
-        return floor(self.tracer, self / other)
+        return self.tracer.round((self - self % other) / other)
 
     def __rfloordiv__(self, other: Any) -> Array:
-        return floor(self.tracer, other / self)
+        return self.tracer.traced(other) // self
 
     def __mod__(self, other: Any) -> Array:
-        return self - (self // other) * other
+        xp, x, y = self.tracer, self.tracer.as_float(self), self.tracer.as_float(other)
+        size = xp.remainder(-xp.minus_abs(x), xp.abs(y))
+        rest = xp.where(x > 0.0, size, 0.0 - size)
+        return xp.where((size != 0.0) & ((x > 0.0) ^ (y > 0.0)), rest + y, rest)  # with y's sign
 
     def __rmod__(self, other: Any) -> Array:
-        return other - (other // self) * self
+        return self.tracer.traced(other) % self
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -145,6 +148,13 @@ class _Tracer(CallTracer):
             operands = {name: self._operand(op, name, x) for name, x in operands.items()}
         if op.has_rows and not any(arguments[name].node.in_row for name in _traced(op, arguments)):
             raise TypeError(f"{op.name} is given one value for each row; give it the row's entries")
+        # Where this formula sees what is discarded, that adds no NaN to a derivative.
+        if op.source is not None and op.source.rule is None:
+            return op.source.value(self, **operands)[0]
+        if op.masks and (keep := operands["where"]) is not None:
+            for name in (*op.data, *op.parameters):
+                if operands[name] is not None:
+                    operands[name] = self.where(keep, operands[name], 0.0)
         return self.apply(op, **operands)
 
     def _operand(self, op: Op, name: str, x: Any) -> Any:

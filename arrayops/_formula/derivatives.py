@@ -46,6 +46,7 @@ _PARTIALS: dict[str, tuple[Callable[..., Array], ...]] = {
     "log1p": (lambda xp, d, z, x: d / (1.0 + x),),
     "sqrt": (lambda xp, d, z, x: 0.5 * d / z,),
     "pow": (_in_base, lambda xp, d, z, x, y: d * xp.where(z == 0.0, 0.0, z * xp.log(x))),
+    "remainder": (lambda xp, d, *_: d, lambda xp, d, z, x, y: d * xp.round((z - x) / y)),
     "tanh": (lambda xp, d, z, x: d * (4.0 / (2.0 + xp.exp(2.0 * x) + xp.exp(-2.0 * x))),),
     "sin": (lambda xp, d, z, x: d * xp.cos(x),),
     "cos": (lambda xp, d, z, x: -d * xp.sin(x),),

@@ -47,7 +47,7 @@ FUNCTIONS: dict[str, Signatures] = {
     **dict.fromkeys(["abs", "exp", "expm1", "log", "log1p", "round", "sqrt", "tanh"], _UNARY),
     # A kernel leaves these to the C library, one entry at a time, so they are several times slower.
     **dict.fromkeys(["sin", "cos", "atan"], _UNARY),
-    "pow": _BINARY,
+    **dict.fromkeys(["pow", "remainder"], _BINARY),  # the second takes no negative number
     **dict.fromkeys(["isfinite", "isinf", "isnan"], _TEST),
     # `where_rarely` is `where` for a condition that seldom holds. Formulas use it through `rarely`.
     **dict.fromkeys(["where", "where_rarely"], _CHOICE),

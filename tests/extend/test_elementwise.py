@@ -162,3 +162,23 @@ def test_a_backends_function_is_not_given_an_op_that_shares_a_name(request):
     ao.register_backend(Everything(), name="everything")
     request.addfinalizer(lambda: ao.unregister_backend("everything"))
     assert (ao.softplus(np.ones(1)), elementwise(softplus)(np.ones(1))) == (0, 2)
+
+
+def test_a_negative_power_keeps_its_derivative_in_range(implementation):
+    x = np.float32([0.02, 60])
+    (gradient,) = ao.vjp(elementwise(lambda xp, x: x**-12), x)[1](1.0)
+    np.testing.assert_allclose(gradient, -12 * x.astype(float) ** -13, rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_remainder_is_exact(dtype, implementation):
+    x = np.array([1e8, -5.056414e33, 1, 0, -0.3, 5, 6, -6], dtype)
+    y = np.array([3, 3, 0.1, -2, -0.1, np.inf, -3, 4], dtype)
+    np.testing.assert_array_equal(elementwise(lambda xp, x, y: x % y)(x, y), x % y)
+    np.testing.assert_array_equal(elementwise(lambda xp, x, y: x // y)(x, y)[2:], (x // y)[2:])
+
+
+def test_a_branch_that_a_called_op_discards_spoils_no_derivative():
+    chosen = elementwise(lambda xp, x, y: xp.where(y > 0, x, 0))
+    op = elementwise(lambda xp, x: chosen(xp.sqrt(x), x))
+    assert np.array(derivatives(op, [-1.0, 4.0])).tolist() == [[0, 2], [0, 0.25], [0, -1 / 32]]

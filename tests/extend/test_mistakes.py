@@ -56,6 +56,7 @@ MISTAKES = [
     (elementwise, lambda xp, x: ao.cdist(x), "call cdist outside it"),
     (rowwise, lambda xp, x: xp.sum(x, axis=0), "leave axis away"),
     (rowwise, lambda xp, x: ao.softmax(xp.sum(x)), "give it the row's entries"),
+    (rowwise, lambda xp, x: x / xp.sum(1), "xp.sum is given one value for each row"),
     (rowwise, lambda xp, x, keep: ao.softmax(x, where=keep), "as in mask > 0"),
     (radial_kernel, lambda xp, x, y: x * y, "the scaled squared distance"),
     (radial_kernel, lambda xp, s, *, amplitude=1: s, "uses the name amplitude"),

@@ -89,6 +89,13 @@ def test_a_given_derivative_gives_equal_points_their_curvature():
 
     kernel, y = radial_kernel(matern, derivative=slope), torch.zeros(1, 1)
     assert torch.func.hessian(lambda x: kernel(x, y).sum())(y).item() == pytest.approx(-3)
+    hessian = torch.func.hessian(lambda x: ao.kernel_logsumexp(x, y, kernel=kernel).sum())
+    assert hessian(y).item() == pytest.approx(-3)
+
+
+def test_a_power_of_0_is_1_in_the_log_sum():
+    kernel = radial_kernel(lambda xp, s, *, p=0.0: xp.maximum(1 - s, 0) ** p)
+    assert ao.kernel_logsumexp([[0.0], [2.0]], kernel=kernel) == pytest.approx(np.log(2))
 
 
 def test_the_log_sum_is_finite_where_the_kernel_underflows(implementation):

@@ -128,3 +128,8 @@ def test_it_calls_other_users_ops():
     value, pullback = ao.vjp(variance, np.array([1.0, 2.0, 6.0]), scale=3.0)
     assert value == pytest.approx(14)
     np.testing.assert_allclose(pullback(1.0)[0], [-4, -2, 6])
+
+
+def test_a_masked_entry_spoils_no_derivative(implementation):
+    op = rowwise(lambda xp, x: ao.logsumexp(xp.log(x), where=x > 0))
+    assert ao.vjp(op, np.array([0.0, 4.0]))[1](1.0)[0].tolist() == [0, 0.25]

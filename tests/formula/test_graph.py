@@ -33,6 +33,7 @@ FORMULAS = {
     "exponentials": (lambda xp, x: xp.exp(x) + xp.expm1(x) + xp.tanh(x) + xp.round(x), None),
     "logarithms": (lambda xp, x: xp.log(2 + x * x) + xp.log1p(xp.sqrt(xp.abs(x))), None),
     "from the C library": (lambda xp, x: xp.sin(x) * xp.cos(2 * x) + xp.pow(3.0, xp.atan(x)), None),
+    "remainder": (lambda xp, x: xp.remainder(abs(x), 0.4), None),
     "tests": (
         lambda xp, x: flag(xp, xp.isinf(1 / x)) + 2 * flag(xp, xp.isnan(x / x) | ~xp.isfinite(x)),
         None,

@@ -45,6 +45,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"and": operator.and_, "or": operator.or_, "not": operator.not_},
     **{"isfinite": mp.isfinite, "isinf": mp.isinf, "isnan": mp.isnan},
     **dict.fromkeys(["where", "where_rarely"], lambda condition, x, y: x if condition else y),
+    "remainder": lambda x, y: x if x < y else x % y if y > 0 and x < _HUGE else mp.nan,
     "abs": abs,
     "minus_abs": lambda x: -abs(x),
     "nonpositive": lambda x: x,

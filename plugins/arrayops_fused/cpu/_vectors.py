@@ -38,6 +38,7 @@ _ON_FLOATS = {
     "multiply": "fmul",
     "divide": "fdiv",
     "divide_bounded": "fdiv",
+    "remainder": "frem",
 }
 _ON_INTS = {"add": "add", "and": "and_", "or": "or_", "shift_left": "shl", "shift_right": "lshr"}
 _ON_ANY = {"negative": "fneg", "not": "not_", "where": "select"}

@@ -36,6 +36,7 @@ _EXPRESSIONS = {
     "abs": "fabs({})",
     **{name: f"{name}({{}})" for name in ("sqrt", "sin", "cos", "atan")},
     "pow": "pow({}, {})",
+    "remainder": "fmod({}, {})",
     "fma": "fma({}, {}, {})",
     "exact_fma": "fma({}, {}, {})",
     "less": "{} < {}",

@@ -44,6 +44,8 @@ inline float cos(float x) { return __builtin_cosf(x); }
 inline double cos(double x) { return __builtin_cos(x); }
 inline float atan(float x) { return __builtin_atanf(x); }
 inline double atan(double x) { return __builtin_atan(x); }
+inline float fmod(float x, float y) { return __builtin_fmodf(x, y); }
+inline double fmod(double x, double y) { return __builtin_fmod(x, y); }
 inline float pow(float x, float y) { return __builtin_powf(x, y); }
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }

@@ -183,7 +183,7 @@ def is_available():
 
 _VIEWS = ["broadcast_to", "flip", "moveaxis", "reshape", "swapaxes", "transpose"]
 _ARITHMETIC = "abs add exp expm1 isfinite isinf isnan log log1p max round sqrt sum tanh".split()  # noqa: SIM905
-_ARITHMETIC += ["atan", "cos", "pow", "sin"]
+_ARITHMETIC += ["atan", "cos", "pow", "remainder", "sin"]
 _ARITHMETIC += ["matmul", "ones_like", "zeros_like"]
 globals().update({name: partial(_view, getattr(np, name)) for name in _VIEWS})
 globals().update({name: partial(_compute, getattr(np, name)) for name in _ARITHMETIC})
