@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from arrayops._base.dtypes import LARGEST
 from arrayops._base.typing import AnyArray, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, elementwise, public
+from arrayops._definition import Bounds, Op, elementwise, public
 from arrayops._formula import Math, added, polynomial
 from arrayops._formula.coefficients import HAZARD_EXCESS
 from arrayops._formula.primitives import GAUSSIAN_REACH
@@ -45,7 +45,17 @@ def _density(xp: Math, a: Array) -> Array:
     return xp.gaussian(at_most(xp, a, GAUSSIAN_REACH[xp.working_dtype]), 1 / _ROOT_2PI)
 
 
-_DENSITY = elementwise(_density, derivative=lambda xp, a: -at_most(xp, a, 40.0) * _density(xp, a))
+def _flushed(xp: Math, x: Array) -> Array:
+    """x, or 0 if it has under three bits. A second derivative would magnify its error."""
+    spare = 2.0 ** (21 if xp.working_dtype == "float32" else 50)
+    return xp.where(x * spare < xp.smallest_normal, 0.0, x)
+
+
+_DENSITY: Op = elementwise(
+    lambda xp, a: _flushed(xp, _density(xp, a)),
+    name="density",
+    derivative=lambda xp, a: -at_most(xp, a, 40.0) * xp.apply(_DENSITY, a=a),
+)
 
 
 # log_ndtr
@@ -158,7 +168,7 @@ def _interval(xp: Math, lower: Array, upper: Array) -> _Interval:
 
     size, end = -xp.minus_abs(a), -xp.minus_abs(b)
     hazard, far_hazard = xp.apply(_HAZARD, a=size), xp.apply(_HAZARD, a=end)
-    decay = xp.exp(xp.nonpositive(xp.where(is_tail, -width * middle, -1.0)))
+    decay = _flushed(xp, xp.exp(xp.nonpositive(xp.where(is_tail, -width * middle, -1.0))))
     kept = 1.0 - decay * xp.where(is_tail, hazard / far_hazard, 1.0)
     outside = xp.apply(_DENSITY, a=size) / hazard + xp.apply(_DENSITY, a=end) / far_hazard
     outside = xp.where(is_narrow | is_tail, 0.0, outside)
