@@ -42,8 +42,10 @@ ORDERS = "value", "gradient"
 def cases(op, format):
     """With 1 for each infinity and NaN, and for the 0 at which an elementwise op may kink."""
 
+    may_kink = type(OPS[op]) is Op and op != "log_ndtr_diff"  # a 1 could reverse its interval
+
     def ordinary(x):
-        is_odd = ~np.isfinite(x) | ((x == 0) & (type(OPS[op]) is Op))
+        is_odd = ~np.isfinite(x) | ((x == 0) & may_kink)
         return np.where(is_odd, np.ones_like(x), x)
 
     family = OPS_UNDER_TEST[op].inputs
