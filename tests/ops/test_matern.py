@@ -1,6 +1,5 @@
 """Matérn over the whole range of ν, of which the conformance kit takes a few values."""
 
-import mpmath as mp
 import numpy as np
 import pytest
 
@@ -54,6 +53,8 @@ def test_every_order_keeps_its_bounds(dtype, count, rng):
 
 @pytest.mark.parametrize(("dtype", "bound"), [("float64", 1e-8), ("float32", 1e-3)])
 def test_the_derivative_in_the_order_at_any_distance(dtype, bound):
+    mp = pytest.importorskip("mpmath")
+
     def kernel(nu, r):
         z = mp.sqrt(2 * nu) * r
         return 2 ** (1 - nu) / mp.gamma(nu) * z**nu * mp.besselk(nu, z)

@@ -2,14 +2,17 @@
 
 from functools import partial
 
-import ml_dtypes
-import mpmath as mp
 import numpy as np
 import pytest
 
 import arrayops as ao
 
 pytest.importorskip("numba")
+pytest.importorskip("ml_dtypes")
+pytest.importorskip("mpmath")
+
+import ml_dtypes
+import mpmath as mp
 
 from arrayops_fused.cpu import _tables
 
