@@ -69,11 +69,11 @@ def errors(op, case, oracle, name, target):
         found = [(0, call.results()[0], oracle.values[0])]
         if case.order:
             cotangent = trial.wrap(oracle.cotangent)
-            gradients = task.library.autodiff.reverse(call.function, call.primals, [cotangent])
+            gradients = task.library.gradients(call.function, call.primals, [cotangent])
             found += [(1, *pair) for pair in zip(gradients, oracle.gradients(), strict=True)]
     working = case.format.working
     for order, got, wanted in found:
-        format = FORMATS[task.library.read(got).dtype.name]
+        format = FORMATS[task.library.driver.read(got).dtype.name]
         values = trial._read(name, got, wanted.value.shape, format)
         flushes = working in task.library.flushed_formats
         is_gradient = bool(order) or task.op_under_test.is_backward

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import arrayops as ao
+import arrayops_keras
 import arrayops_torch
 from arrayops import conformance, extend, plugin
 from arrayops._backends import hooks as _hooks
@@ -44,10 +45,10 @@ def describe(name, thing):
 
 
 def surface():
-    for module in (ao, plugin, conformance, extend, arrayops_torch):
+    for module in (ao, plugin, conformance, extend, arrayops_keras, arrayops_torch):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for name in ("arrayops_adapter", "arrayops_implementation"):
+    for name in ("arrayops_adapter", "arrayops_implementation", "arrayops_driver"):
         yield from describe(f"hook {name}", getattr(_hooks, name))
 
 
@@ -64,9 +65,10 @@ def test_nothing_else_is_public():
 @pytest.mark.parametrize("op", OP_OF_FUNCTION, ids=lambda op: op.__name__)
 def test_help_shows_the_signature_and_an_example(op):
     text = pydoc.render_doc(op, renderer=pydoc.plaintext)
-    assert all(f"{name}: " in text for name in op.__code__.co_varnames)
+    parameters = inspect.signature(op).parameters
+    assert all(f"{name}: " in text for name in parameters)
     assert ">>> " in text
-    assert typing.get_type_hints(op).keys() == {*op.__code__.co_varnames, "return"}
+    assert typing.get_type_hints(op).keys() == {*parameters, "return"}
 
 
 @pytest.mark.parametrize("function", FUNCTIONS + DECORATORS)

@@ -1,6 +1,6 @@
 """What arrayops needs to know about an array library."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 from arrayops._backends.compiler import Compiler
 from arrayops._backends.execution import Execution
 from arrayops._backends.memory import Memory
+from arrayops._backends.namespace import Namespace
 from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.forks import cached_property
 from arrayops._base.typing import Array, Shape
@@ -30,6 +31,10 @@ class Differentiable(Protocol):
     Adapters use this protocol and never implement it, so it may gain members.
     """
 
+    @property
+    def has_derivative(self) -> Sequence[bool]:
+        """For each array, whether it has a derivative. Masks, labels and options have none."""
+
     def value(self, arrays: Sequence[Array]) -> Any:
         """The op's result."""
 
@@ -45,7 +50,7 @@ class Differentiable(Protocol):
         wanted: Sequence[bool],
         statistics: Sequence[Array] = (),
     ) -> list[Array | None]:
-        """For each array its gradient, or None where it is not wanted."""
+        """For each array its gradient, or None where it is not wanted or has none."""
 
     def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
         """The result's tangent. A tangent of None is zero."""
@@ -57,11 +62,18 @@ class Adapter:
     As it stands it serves any eager Array API library. Subclass it to add autodiff or buffers.
     """
 
+    inaccurate_functions: Collection[str] = ()
+    """Those of exp, expm1, log, log1p, tanh and sum that arrayops should replace with its own."""
+
     def __init__(self, name: str, namespace: Any) -> None:
         self.name = name
         self.namespace = namespace
 
     # Arrays
+
+    def unwrap(self, x: Any) -> Array:
+        """For a container such as a Keras Variable, the array in it. That has its own adapter."""
+        return x
 
     def accept(self, x: Array) -> Array:
         """Return an argument in the library's plain form, or raise TypeError saying what it is."""
@@ -72,12 +84,12 @@ class Adapter:
         return result
 
     def device(self, x: Array) -> str:
-        """The name of an array's device."""
-        return str(array_api_compat.device(x))
+        """The name of an array's device. It is "cpu" if the array does not say."""
+        return "cpu" if (device := _device_of(x)) is None else str(device)
 
     def placement(self, x: Array) -> Any:
-        """The `device=` argument that puts a new array beside `x`."""
-        return array_api_compat.device(x)
+        """The `device=` argument that puts a new array beside `x`, or None to pass none."""
+        return _device_of(x)
 
     def is_writable(self, x: Array) -> bool:
         """Whether `x[...] = values` works, and gives each element its own value."""
@@ -87,18 +99,20 @@ class Adapter:
 
     def dtype(self, name: str) -> Any:
         """The library's dtype of this name."""
+        if name == "bool" and not hasattr(self.namespace, name):
+            name = "bool_"
         return getattr(self.namespace, name)
 
     def dtype_name(self, x: Array) -> str:
         """One of the four floats' names, "bool", "integer", or any name for another dtype."""
-        for name in (*WORKING_DTYPE, "bool"):
-            if hasattr(self.namespace, name) and x.dtype == self.dtype(name):
-                return name
-        return "integer" if self.namespace.isdtype(x.dtype, "integral") else str(x.dtype)
+        for name in (*WORKING_DTYPE, "bool", "bool_"):
+            if hasattr(self.namespace, name) and x.dtype == self.dtype(name.rstrip("_")):
+                return name.rstrip("_")
+        return "integer" if self.xp.isdtype(x.dtype, "integral") else str(x.dtype)
 
     def default_float(self) -> str:
         """The name of the dtype that integer input gives."""
-        return self.dtype_name(self.namespace.asarray(0.0))
+        return self.dtype_name(self.xp.asarray(0.0))
 
     # Execution
 
@@ -141,6 +155,10 @@ class Adapter:
     # Optional parts. They are provisional, and may change in any release.
 
     @cached_property
+    def xp(self) -> Any:
+        return Namespace(self)
+
+    @cached_property
     def memory_part(self) -> Memory:
         return Memory(self)
 
@@ -153,17 +171,21 @@ class Adapter:
         return Compiler(self)
 
 
+def _device_of(x: Array) -> Any:
+    return array_api_compat.device(x) if hasattr(x, "device") else None
+
+
 def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
     """`x` in the named dtype. If it has that dtype already, it is not copied."""
     if adapter.dtype_name(x) == dtype:
         return x
     with adapter.isolated(x):
-        return adapter.namespace.astype(x, adapter.dtype(dtype))
+        return adapter.xp.astype(x, adapter.dtype(dtype))
 
 
 def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
     """`x` in this shape."""
-    if x.ndim == len(shape) and x.shape == shape:
+    if x.ndim == len(shape) and tuple(x.shape) == shape:
         return x
     with adapter.isolated(x):  # reshaping may copy, which must happen on the device of x
-        return adapter.namespace.reshape(x, shape)
+        return adapter.xp.reshape(x, shape)

@@ -59,7 +59,7 @@ class Compiler:
 
     def may_fuse(self, arrays: Sequence[Array]) -> bool:
         """Whether work on these arrays may be compiled together with the work that made them."""
-        return False
+        return bool(self.adapter.is_traced(arrays))
 
     def keeps_rules(self) -> bool:
         """Whether autodiff will use an op's own rule, and never differentiate its formula."""

@@ -1,4 +1,4 @@
-"""The two hooks that a backend may implement, and the values that pass through them."""
+"""The hooks that a backend may implement, and the values that pass through them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import pluggy
 
 from arrayops._backends.adapter import Adapter
+from arrayops._backends.driver import Driver
 from arrayops._base.errors import Decline
 from arrayops._program import Engine
 
@@ -47,4 +48,12 @@ def arrayops_implementation(request: Request) -> Implementation | Engine | Decli
     was received. The callable may return a `Decline` too.
 
     Returning an `Engine`, which compiles any op, is provisional.
+    """
+
+
+@hookspec(firstresult=True)
+def arrayops_driver(name: str) -> Driver | None:
+    """Return the conformance kit's driver for `--backend NAME`, or None if it is not yours.
+
+    Raise ImportError or ValueError if it is yours and cannot run here.
     """

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ import pluggy
 from arrayops._backends import hooks
 from arrayops._backends.adapter import Adapter
 from arrayops._backends.capabilities import Capabilities, check_capabilities, undeclared
+from arrayops._backends.driver import Driver
 from arrayops._backends.hooks import Implementation, Request
 from arrayops._base.errors import Decline
 from arrayops._base.forks import delaying_forks
+from arrayops._base.typing import Array
 from arrayops._definition import OPS
 from arrayops._program import Engine
 
@@ -28,7 +30,11 @@ PORTABLE = "portable"
 NOT_OFFERED = "has no implementation for this request"
 HOOK_FAILED = "its hook failed with"
 _ENTRY_POINT_GROUP = "arrayops.backends"
-_HOOK_PARAMETERS = {"arrayops_adapter": "array_type", "arrayops_implementation": "request"}
+_HOOK_PARAMETERS = {
+    "arrayops_adapter": "array_type",
+    "arrayops_implementation": "request",
+    "arrayops_driver": "name",
+}
 
 
 class Backend:
@@ -72,6 +78,13 @@ class Backend:
         except Exception as error:
             self._report(error)
             return None
+
+    def driver(self, name: str) -> Driver | None:
+        """Its errors reach the caller, who asked for this library by name."""
+        driver = self._hooks.arrayops_driver(name=name)
+        if driver is None or isinstance(driver, Driver):
+            return driver
+        raise ValueError(f"backend {self.name!r} gave {driver!r} for {name}, which is no Driver")
 
     @lru_cache(maxsize=4096)  # noqa: B019 (it is cleared whenever a backend comes or goes)
     def offer(self, request: Request) -> Implementation | Engine | Decline:
@@ -195,8 +208,8 @@ def register_backend(plugin: object, *, name: str, priority: float | None = None
     Parameters
     ----------
     plugin : object
-        A module or an instance that has the hook `arrayops_adapter`, `arrayops_implementation`,
-        or both.
+        A module or an instance that has one or more of the hooks `arrayops_adapter`,
+        `arrayops_implementation` and `arrayops_driver`.
     name : str
         A name that no other backend has.
     priority : float, optional
@@ -291,10 +304,15 @@ def registered_adapter(array_type: type) -> Adapter | None:
     return None
 
 
+class _DefaultAdapter(Adapter):
+    def is_traced(self, arrays: Sequence[Array]) -> bool:
+        return any([None in x.shape or array_api_compat.is_ndonnx_array(x) for x in arrays])
+
+
 @lru_cache(maxsize=64)
 def _default_adapter(namespace: Any) -> Adapter:
     name = getattr(namespace, "__name__", type(namespace).__name__)
-    return Adapter(name.removeprefix("array_api_compat.").partition(".")[0], namespace)
+    return _DefaultAdapter(name.removeprefix("array_api_compat.").partition(".")[0], namespace)
 
 
 def adapter_for(x: object) -> Adapter:

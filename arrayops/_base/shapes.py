@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from arrayops._base.sizes import UnknownSize
 from arrayops._base.typing import Shape
 
 
@@ -65,7 +66,7 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
     if len(shapes) == 1:
         return tuple(*shapes.values())
     ndim = max(map(len, shapes.values()))
-    result = [1] * ndim
+    result: list[Any] = [1] * ndim
     for shape in shapes.values():
         for axis, size in enumerate(shape, ndim - len(shape)):
             known = result[axis]
@@ -76,7 +77,9 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
                 raise ValueError(
                     f"the shapes of {listed} do not broadcast; make their sizes equal or 1"
                 )
-            if is_one(known):
+            if isinstance(known, UnknownSize):
+                result[axis] = known.broadcast_with(size)
+            elif is_one(known):
                 result[axis] = size
             elif is_traced_size(known) and not is_one(size):
                 result[axis] = known + (known == 1) * (size - 1)

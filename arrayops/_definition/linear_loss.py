@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from arrayops._base.shapes import broadcast, collapsed, padded
+from arrayops._base.sizes import is_unknown, size_needed
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.losses import (
     Loss,
@@ -39,6 +40,8 @@ class LinearLoss(Loss):
                 f"hidden has shape {hidden} and weight {weight}; give them the shapes "
                 "(..., features) and (classes, features)"
             )
+        if any(map(is_unknown, (*weight, hidden[-1]))):
+            raise size_needed("the classes or the features")
         if target is None or target.dtype != "integer":
             raise TypeError("target holds no integers; pass integer class labels")
         if target.shape != hidden[:-1]:

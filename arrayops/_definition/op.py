@@ -97,6 +97,11 @@ class Op:
         return self.data + self.parameters + self.masks
 
     @property
+    def undifferentiated(self) -> tuple[str, ...]:
+        """The arrays that never have a derivative."""
+        return self.masks
+
+    @property
     def subtracts_operands(self) -> bool:
         """Whether the op may need the difference of two equal entries to be exactly 0.
 

@@ -40,6 +40,10 @@ class Pairwise(Op):
         formulas = {name: partial(_of_offset, each) for name, each in vars(self.rule).items()}
         return replace(op, value=partial(_of_offset, self.value), rule=type(self.rule)(**formulas))
 
+    @property
+    def undifferentiated(self) -> tuple[str, ...]:
+        return (*self.masks, *_RESTS)
+
     def depends_on_offsets(self, given: Arguments) -> bool:
         """Whether the points matter only through x - y."""
         return not (isinstance(given.get("metric"), str) and given["metric"] == "cosine")

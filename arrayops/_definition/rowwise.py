@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from arrayops._base.shapes import broadcast, check_fit, collapsed, without
+from arrayops._base.sizes import is_unknown, size_needed
 from arrayops._base.typing import Arguments, Shape
 from arrayops._definition.derived import on_whole_rows, row_rule
 from arrayops._definition.elementwise import one_of_several
@@ -34,6 +35,8 @@ class Rowwise(Op):
         row = options["axis"] = axes(given, len(shape))
         if self.scans and len(row) > 1:
             raise ValueError(f"axis {given} names {len(row)} axes; name one")
+        if self.scans and row and is_unknown(shape[row[0]]):
+            raise size_needed(f"axis {given}")
         for name, each in by_entry.items():
             if each not in ((), wanted := tuple(shape[axis] for axis in row)):
                 raise ValueError(f"{name} has shape {each}; give it the shape along axis, {wanted}")

@@ -8,11 +8,18 @@ import numpy as np
 from arrayops._backends.adapter import Adapter, cast
 from arrayops._backends.registry import adapter_for, registered_adapter
 from arrayops._base.dtypes import WORKING_DTYPE, promote, working_dtype
+from arrayops._base.sizes import shape_of
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition import Loss, Op, Pairwise
 from arrayops._runtime.precision import may_be_rounded, may_leave_float32, split_integers
 
 _LITERALS = (float, int, np.generic, list, tuple, range, complex)
+_REMEDY = "pass an Array API array, list or number"
+# An op would drop these libraries' labels, and would not line their arrays up by label.
+_REMEDIES = {
+    "pandas": "pass {0}.to_numpy()",
+    "xarray": "call xarray.apply_ufunc(op, {0}), which keeps the labels",
+}
 
 
 class Converted(NamedTuple):
@@ -143,8 +150,8 @@ def convert_direction(
         if adapter.dtype_name(value) not in dtypes:
             value = cast(adapter, value, working_dtype(*dtypes))
     if value.ndim == 0:
-        return adapter.namespace.broadcast_to(value, shape)
-    if value.shape != shape:
+        return adapter.xp.broadcast_to(value, shape)
+    if shape_of(value) != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; give it the shape {shape}")
     return value
 
@@ -170,7 +177,7 @@ def check_out(out: Array, adapter: Adapter, arrays: list[Array], shape: Shape, d
 def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
     """Numbers from the host, as an array on the device of `like`."""
     values = np.asarray(values)
-    xp = adapter.namespace
+    xp = adapter.xp
     target = {"dtype": adapter.dtype(dtype), "device": adapter.placement(like)}
     with adapter.isolated(like):
         if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
@@ -184,9 +191,12 @@ def _accept(
     try:
         adapter = adapter_for(value)
     except TypeError:
-        kind = type(value).__name__
-        raise TypeError(f"{name} is a {kind}; pass an Array API array, list or number") from None
+        libraries = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+        remedy = next((_REMEDIES[each] for each in libraries if each in _REMEDIES), _REMEDY)
+        raise TypeError(f"{name} is a {type(value).__name__}; {remedy.format(name)}") from None
     try:
+        if (held := adapter.unwrap(value)) is not value:
+            adapter = adapter_for(value := held)
         array = adapter.accept(value)
     except TypeError as error:
         raise TypeError(f"{name} is {error}") from None

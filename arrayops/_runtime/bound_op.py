@@ -1,13 +1,15 @@
 """An op with its options fixed, which is what an adapter gives to its library's autodiff."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from operator import and_
 from typing import Any
 
 from arrayops._backends.adapter import Adapter, reshape
 from arrayops._backends.execution import Evaluate
+from arrayops._base.sizes import shape_of
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition.losses import Loss
 from arrayops._definition.op import Direction, Op
@@ -25,6 +27,8 @@ class BoundOp(ABC):
     has_labels: bool
     aligned: Mapping[str, Shape] | None = field(default=None, kw_only=True)
     """If given, the arrays come in the caller's shapes, and these are the aligned ones."""
+    fixed: Collection[str] = field(default=(), kw_only=True)
+    """The options that come as arrays, and any labels that `has_labels` does not tell of."""
 
     @abstractmethod
     def run(
@@ -35,6 +39,11 @@ class BoundOp(ABC):
     @property
     def value_count(self) -> int:
         return 2 if self.options.get("return_sign") else 1
+
+    @property
+    def has_derivative(self) -> Sequence[bool]:
+        others = (*self.op.undifferentiated, *self.fixed, *self.op.labels[: self.has_labels])
+        return [name not in others for name in self.names]
 
     def value(self, arrays: Sequence[Array]) -> Any:
         outputs = self.run(arrays, "value", ())
@@ -52,6 +61,7 @@ class BoundOp(ABC):
         wanted: Sequence[bool],
         statistics: Sequence[Array] = (),
     ) -> list[Array | None]:
+        wanted = [*map(and_, map(bool, wanted), self.has_derivative)]
         if not (wrt := (*compress(self.names, wanted),)):
             return [None] * len(wanted)
         direction: Direction = "backward" if statistics else "vjp"
@@ -59,7 +69,8 @@ class BoundOp(ABC):
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
     def jvp(self, arrays: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
-        moving = {name: v for name, v in zip(self.names, tangents, strict=True) if v is not None}
+        pairs = compress(zip(self.names, tangents, strict=True), self.has_derivative)
+        moving = {name: v for name, v in pairs if v is not None}
         return self.run([*arrays, *moving.values()], "jvp", tuple(moving))[0]
 
     def lower(
@@ -128,4 +139,4 @@ def split(op: Op, arguments: Arguments) -> tuple[dict[str, Array], Arguments]:
 
 
 def specs_of(adapter: Adapter, arrays: Mapping[str, Array]) -> dict[str, ArraySpec]:
-    return {name: ArraySpec(tuple(x.shape), adapter.dtype_name(x)) for name, x in arrays.items()}
+    return {name: ArraySpec(shape_of(x), adapter.dtype_name(x)) for name, x in arrays.items()}

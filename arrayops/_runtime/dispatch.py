@@ -147,3 +147,8 @@ def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanatio
     if (dynamo := _dynamo()) is not None:
         return dynamo.outside_graph(explanation, True, op, *args, **options)  # type: ignore[no-any-return]
     return explanation(False, op, *args, **options)
+
+
+# Inside tf.function, AutoGraph would rewrite all the code that these call. This mark stops it.
+for _function in (dispatch, vjp, jvp, explain):
+    vars(_function)["autograph_info__"] = None

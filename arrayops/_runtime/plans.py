@@ -28,7 +28,10 @@ class PlanRunner:
         self._count = len(layouts)
         if plan.workspace_bytes:
             layouts.append(Layout.dense("float32", (-(-plan.workspace_bytes // 4),)))
-        self._allocators = [*map(adapter.memory_part.allocator, layouts)]
+        self._allocators = [adapter.memory_part.allocator(self._stored(x)) for x in layouts]
+
+    def _stored(self, layout: Layout) -> Layout:
+        return layout
 
     def resized(self, adapter: Adapter, arrays: Sequence[Array]) -> "PlanRunner | None":
         layouts: Any = [*map(adapter.memory_part.layout, arrays)]
@@ -48,9 +51,21 @@ class PlanRunner:
 class _IsolatedRunner(PlanRunner):
     """For an adapter with no memory part, whose `buffer` or `stream` may depend on `isolated`."""
 
+    def _stored(self, layout: Layout) -> Layout:
+        """Its `permute_dims` may copy, so the axes are put in order only after the run."""
+        return Layout.dense(layout.dtype, tuple([layout.shape[axis] for axis in layout.order]))
+
     def __call__(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array] | Decline:
         with adapter.isolated(arrays[0]):
-            return super().__call__(adapter, arrays)
+            if isinstance(outputs := super().__call__(adapter, arrays), Decline):
+                return outputs
+            orders = [layout.order for layout in self._plan.outputs]
+            return [
+                x
+                if order == sorted(order)
+                else adapter.xp.permute_dims(x, (*map(order.index, sorted(order)),))
+                for x, order in zip(outputs, orders, strict=True)
+            ]
 
 
 def compiled(

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 from arrayops._backends.adapter import Adapter, cast, reshape
@@ -13,12 +13,14 @@ from arrayops._backends.hooks import Implementation, Request, hookimpl
 from arrayops._backends.registry import adapter_for
 from arrayops._base.dtypes import WORKING_DTYPE
 from arrayops._base.shapes import broadcast, is_one, is_traced_size, padded, resized
-from arrayops._base.typing import Array, Shape
+from arrayops._base.sizes import UnknownSize, is_unknown, shape_of
+from arrayops._base.typing import Array
 from arrayops._definition.op import Direction, Op
 from arrayops._formula import Formula, Math, Numbers, subtraction_error
 from arrayops._formula.primitives import FUNCTIONS
 from arrayops._program import Job
 from arrayops._runtime.bound_op import BoundOp, specs_of, split
+from arrayops._runtime.broadcasts import ExplicitBroadcasts
 from arrayops._runtime.precision import can_read
 from arrayops._runtime.scans import DECAYING_SUM, MAXIMUM, Scan, states_before
 
@@ -58,10 +60,16 @@ def evaluate(
         if adapter.dtype_name(x) in WORKING_DTYPE:
             x = cast(adapter, x, job.dtype)
             x = xp.rounded(x) if may_fuse else x
+        elif adapter.dtype_name(x) == "integer":
+            xp.position_dtype = x.dtype  # TensorFlow compares integers of one dtype only
         operands[name] = x
+    if any(map(adapter.xp.sums_badly, job.shape)) and adapter.is_recording(arrays):
+        values = ExplicitBroadcasts(xp, adapter.xp).evaluate(job.formula, operands)
+    else:
+        values = job.formula(xp, **operands)
     return [
         cast(adapter, xp.sum_to(xp.as_array(value), shape), dtype)
-        for value, (shape, dtype) in zip(job.formula(xp, **operands), job.results, strict=True)
+        for value, (shape, dtype) in zip(values, job.results, strict=True)
     ]
 
 
@@ -79,7 +87,7 @@ def _evaluate_tile(adapter: Adapter, job: Job, arrays: Sequence[Array]) -> list[
     results = []
     for value, (shape, dtype) in zip(values, job.results, strict=True):
         if isinstance(value, Product) and not job.sums_in_place:
-            value = adapter.namespace.matmul(*value)
+            value = adapter.xp.matmul(*value)
         is_deferred = isinstance(value, Product)
         results.append(
             value if is_deferred else cast(adapter, reshape(adapter, value, shape), dtype)
@@ -107,8 +115,9 @@ class _LibraryMath(Math):
 
     def __init__(self, adapter: Adapter, job: Job, like: Array) -> None:
         super().__init__(job.dtype)
-        self._adapter, self._xp, self._job = adapter, adapter.namespace, job
+        self._adapter, self._xp, self._job = adapter, adapter.xp, job
         self._dtype, self._device = adapter.dtype(job.dtype), adapter.placement(like)
+        self.position_dtype: Any = None
         self._rounded: list[tuple[Array, Array]] = []
 
     def call(self, primitive: str, *args: Array, reverse: bool = False) -> Array:
@@ -133,9 +142,9 @@ class _LibraryMath(Math):
         if not adapter.is_recording([*split(op, operands)[0].values()]):
             return op.value(self, **operands)
         # Float options have become arrays by now, so the op must take them as arrays.
-        op = _with_parameters(
-            op, *(name for name in op.options if hasattr(operands.get(name), "shape"))
-        )
+        fixed = [n for n in op.options if hasattr(operands.get(n), "shape")]
+        fixed = [name for name in fixed if name not in op.array_names]
+        op = _with_parameters(op, *fixed)
         arrays, options = split(op, operands)
         if op.subtracts_operands:  # it will round them itself
             arrays = {name: self._as_given(x) for name, x in arrays.items()}
@@ -143,7 +152,9 @@ class _LibraryMath(Math):
             options |= {"axis": self._job.axes, "keepdims": True}
         shapes = op.align(specs_of(adapter, arrays), options)
         aligned = [reshape(adapter, arrays[name], shape) for name, shape in shapes.items()]
-        return adapter.differentiate(PortableOp(op, tuple(shapes), options, False), aligned)
+        fixed += [name for name, x in arrays.items() if adapter.dtype_name(x) not in WORKING_DTYPE]
+        bound = PortableOp(op, tuple(shapes), options, False, fixed=fixed)
+        return adapter.differentiate(bound, aligned)
 
     def rarely(self, condition: Array, rescue: Formula, usual: Array, **operands: Array) -> Array:
         xp, adapter, axes = self._xp, self._adapter, self._job.axes
@@ -176,14 +187,25 @@ class _LibraryMath(Math):
         is_number = type(x) is float or type(x) is int
         return self._xp.full((), x, dtype=self._dtype, device=self._device) if is_number else x
 
-    def sum_to(self, x: Array, shape: Shape) -> Array:
+    def sum_to(self, x: Array, shape: tuple[Any, ...]) -> Array:
         """Sum `x` along each axis where `shape` has a 1, and broadcast it along the others."""
         x = self._sum_over(x, [axis for axis in range(-x.ndim, 0) if is_one(shape[axis])])
         if any(map(is_traced_size, shape)):  # a later call may have a 1 in any of these
             both = broadcast({"value": x.shape, "result": shape})
             return self._xp.broadcast_to(x, both).sum_to_size(shape)
         # A value that does not use every operand may lack an axis.
-        return x if x.ndim == len(shape) and x.shape == shape else self._xp.broadcast_to(x, shape)
+        if x.ndim != len(shape) or shape_of(x) != shape:
+            x = self._xp.broadcast_to(x, shape)
+        for axis, size in enumerate(shape, -len(shape)):
+            if isinstance(size, UnknownSize) and size.may_be_less_than(self._job.shape[axis]):
+                x = self._sum_if_one(x, axis, size)
+        return x
+
+    def _sum_if_one(self, x: Array, axis: int, size: UnknownSize) -> Array:
+        """Sum along an axis if `size` turns out to be 1, and otherwise change nothing."""
+        xp = self._xp
+        kept = xp.take(x, xp.positions(size), axis=axis)
+        return xp.where(xp.count(size) == 1, self._sum_over(x, [axis]), kept)
 
     def _sum_over(self, x: Array, axes: Iterable[int]) -> Array:
         for axis in axes:
@@ -236,14 +258,23 @@ class _LibraryMath(Math):
         return (most.significand + rest) * factor * most.factor
 
     def _row_size(self) -> Array:
-        size = math.prod([self._job.shape[axis] for axis in self._job.axes])
-        return self._xp.full((), size, dtype=self._dtype, device=self._device)
+        xp, sizes = self._xp, [self._job.shape[axis] for axis in self._job.axes]
+        known = math.prod([size for size in sizes if not is_unknown(size)])
+        counts = [xp.astype(xp.count(size), self._dtype) for size in filter(is_unknown, sizes)]
+        return reduce(
+            operator.mul, counts, xp.full((), known, dtype=self._dtype, device=self._device)
+        )
 
     def _position(self) -> Array:
         (axis,) = self._job.axes
         size = self._job.shape[axis]
-        positions = self._xp.arange(size, dtype=self._adapter.dtype("int32"), device=self._device)
-        return self._xp.reshape(positions, (size, *[1] * (-1 - axis)))
+        xp, dtype = self._xp, self.position_dtype
+        dtype = self._adapter.dtype("int32") if dtype is None else dtype
+        if is_unknown(size):
+            positions = xp.astype(xp.positions(size), dtype)
+        else:
+            positions = xp.arange(size, dtype=dtype, device=self._device)
+        return xp.reshape(positions, (size, *[1] * (-1 - axis)))
 
     def _as_float(self, x: Array) -> Array:
         return self._xp.astype(x, self._dtype)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from arrayops._backends.adapter import Adapter
 from arrayops._base.shapes import along, resized
+from arrayops._base.sizes import is_unknown
 from arrayops._base.typing import Array
 
 Step = Sequence[Array]
@@ -44,7 +45,7 @@ def states_before(adapter: Adapter, scan: Scan, steps: Step, axis: int, reverse:
 
     The result has the shape of `steps[-1]`. The other arrays in `steps` must broadcast to it.
     """
-    xp = adapter.namespace
+    xp = adapter.xp
     is_fixed = adapter.compiler_part.can_branch_on(steps[0].shape[axis])
     forward = partial(_forward, xp) if is_fixed else partial(_forward_at_any_length, adapter)
     if not reverse:
@@ -62,6 +63,9 @@ def _forward(xp: Any, scan: Scan, steps: Step, axis: int) -> Array:
     evens, odds = ([x[along(axis, start, size, 2)] for x in steps] for start in (0, 1))
     at_evens = _forward(xp, scan, scan.merge(xp, evens, odds), axis)
     at_odds = scan.advance(xp, at_evens, evens)
+    if any(map(is_unknown, at_odds.shape)):  # a reshape would need the other sizes
+        order = [place // 2 + place % 2 * (size // 2) for place in range(size)]
+        return xp.take(xp.concat([at_evens, at_odds], axis=axis), xp.asarray(order), axis=axis)
     return xp.reshape(xp.stack([at_evens, at_odds], axis=axis), tuple(steps[-1].shape))
 
 
@@ -71,7 +75,7 @@ def _forward_at_any_length(adapter: Adapter, scan: Scan, steps: Step, axis: int)
     Each level ends in steps of zeros, which no earlier entry sees. It has two entries or more,
     since a tracer would ask whether a size is 1.
     """
-    xp, size, device = adapter.namespace, steps[0].shape[axis], adapter.placement(steps[0])
+    xp, size, device = adapter.xp, steps[0].shape[axis], adapter.placement(steps[0])
     take = partial(xp.take, axis=axis)
     zero = xp.full((), 0.0, dtype=steps[0].dtype, device=device)
     steps = [

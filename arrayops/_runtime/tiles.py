@@ -6,6 +6,7 @@ from typing import Any
 
 from arrayops._backends.adapter import cast, reshape
 from arrayops._backends.registry import PORTABLE, adapter_for, registered
+from arrayops._base.sizes import shape_of
 from arrayops._base.typing import Arguments, Array, Shape
 from arrayops._definition import Op
 from arrayops._runtime import cache
@@ -29,7 +30,7 @@ class Call:
             named = {each.name: each for each in registered()}
             backends = [named[name] for name in {tile.backend: 0, PORTABLE: 0} if name in named]
             bound = DispatchedOp(op, (*arrays,), options, False, backends, {})
-            shapes = {name: x.shape for name, x in arrays.items()}
+            shapes = {name: shape_of(x) for name, x in arrays.items()}
             bound.saves_statistics = op.saves_statistics(shapes, options)
             if key:
                 cache.store(key, bound)
@@ -69,7 +70,7 @@ def transposed(tile: Tile, x: Array, axis: int = -1) -> Array:
     """x with `axis` and the one before it swapped. torch's older vmap can batch only `permute`."""
     order = [*range(x.ndim)]
     order[axis - 1], order[axis] = order[axis], order[axis - 1]
-    return tile.adapter.namespace.permute_dims(x, tuple(order))
+    return tile.adapter.xp.permute_dims(x, tuple(order))
 
 
 def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
@@ -82,7 +83,7 @@ def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
 
 def accurate_product(tile: Tile, a: Array, b: Array) -> Array:
     """a @ b, as a tree of short products. The library's own error grows with the inner size."""
-    adapter, xp, size = tile.adapter, tile.adapter.namespace, a.shape[-1]
+    adapter, xp, size = tile.adapter, tile.adapter.xp, a.shape[-1]
     if not all(type(n) is int for n in (*a.shape, *b.shape)) or size <= _RUN:
         return xp.matmul(a, b)
     runs, outputs = size // _RUN, math.prod(a.shape[:-1]) * b.shape[-1]

@@ -4,7 +4,7 @@
     pytest --pyargs arrayops.conformance --backend numpy:fused-cpu
 
 It needs the ``conformance`` extra. `_reference` holds the exact formulas, `_cases` the inputs and
-`_libraries` a driver for each array library. `_checks` compares results with the reference, `_run`
+`_library` finds an array library's driver. `_checks` compares results with the reference, `_run`
 plans and runs the checks, and `_report` presents the outcome.
 """
 

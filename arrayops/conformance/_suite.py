@@ -2,7 +2,7 @@
 
 import pytest
 
-from arrayops.conformance._run.runner import run
+from arrayops.conformance._run.runner import NOT_CHECKED, run
 from arrayops.conformance._run.tasks import Task
 
 
@@ -14,6 +14,7 @@ def test_conformance(task: Task, request: pytest.FixtureRequest) -> None:
     ran = f"{task.target} ({', '.join(sorted(result.ran))})"
     if result.declined:
         ran += ", less the cases that it declined"
+    ran += "".join(f"; {r}" for r in sorted(result.skip_reasons) if r.startswith(NOT_CHECKED))
     request.node.user_properties.append(("ran", ran))
     # Edge cases state their answers without error allowances, so their errors are not reported.
     if request.config.getoption("errors") and task.check != "edges":

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory, cached_property
+from arrayops.plugin import Adapter, Buffer, Capabilities, Driver, Layout, Memory, cached_property
 from arrayops_numpy import NumPyDtypes
 
 
@@ -61,6 +61,15 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     if not issubclass(array_type, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return None
     return CuPyAdapter("cupy", import_module("array_api_compat.cupy"))
+
+
+@hookimpl
+def arrayops_driver(name: str) -> Driver | None:
+    if name != "cupy":
+        return None
+    from arrayops_cupy._driver import CuPyDriver
+
+    return CuPyDriver()
 
 
 def _describe() -> str:

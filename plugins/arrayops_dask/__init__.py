@@ -3,7 +3,7 @@
 import sys
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Capabilities
+from arrayops.plugin import Adapter, Capabilities, Driver
 
 
 @hookimpl
@@ -13,6 +13,15 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     from arrayops_dask._adapter import ADAPTER
 
     return ADAPTER
+
+
+@hookimpl
+def arrayops_driver(name: str) -> Driver | None:
+    if name != "dask":
+        return None
+    from arrayops_dask._driver import DaskDriver
+
+    return DaskDriver()
 
 
 def _describe() -> str:

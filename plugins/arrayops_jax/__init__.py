@@ -3,7 +3,7 @@
 import sys
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Capabilities
+from arrayops.plugin import Adapter, Capabilities, Driver
 
 
 @hookimpl
@@ -14,6 +14,15 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     from arrayops_jax._adapter import ADAPTER
 
     return ADAPTER
+
+
+@hookimpl
+def arrayops_driver(name: str) -> Driver | None:
+    if name not in ("jax", "jax.jit"):
+        return None
+    from arrayops_jax._driver import JaxDriver
+
+    return JaxDriver(is_jitted=name == "jax.jit")
 
 
 def _describe() -> str:

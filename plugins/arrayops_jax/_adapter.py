@@ -20,6 +20,9 @@ from arrayops_numpy import NumPyDtypes
 class _Undifferentiated(NumPyDtypes):
     """The adapter inside the compiled program of an eager call, which autodiff will never see."""
 
+    # On the CPU, XLA's expm1 is off by 5 ULPs, its tanh by 6, and its float64 log1p by 129.
+    inaccurate_functions = ("expm1", "log1p", "tanh")
+
     def accept(self, x: Array) -> Array:
         if not isinstance(x.dtype, np.dtype):
             raise TypeError(f"an array of {x.dtype}; pass real numbers")

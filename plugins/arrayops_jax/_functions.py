@@ -1,10 +1,8 @@
-"""`jax.numpy`, with replacements for the XLA functions that would break our error bounds.
+"""`jax.numpy`, in float64 whatever is set, and with a sum that keeps our error bounds.
 
-On the CPU, XLA's expm1 is off by 5 ULPs, its tanh by 6, its float64 log1p by 129 near -0.41, and a
-sum of products by over 100.
+On the CPU, XLA's own sum of products is off by over 100 ULPs.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -15,42 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from arrayops.plugin import EXP, LOG, Array, polynomial
+from arrayops.plugin import Array
 
 _LANES = 16  # XLA does not vectorise a shorter loop
-
-
-@jax.custom_jvp
-def expm1(x: Array) -> Array:
-    half = 0.5 * x  # x/2 is within the series' range wherever e^x - 1 would cancel.
-    near = x + (0.5 * x * x) * polynomial(half, EXP[x.dtype.name])  # 2(e^half - 1)
-    return jnp.where(abs(x) < math.log(2), near + 0.25 * near * near, jnp.exp(x) - 1.0)
-
-
-expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
-
-
-def _log1p_near_zero(x: Array) -> Array:
-    """log1p(x) for x in [-1/2, 1], as 2 atanh(s). Using 2s = x - s·x keeps the first term exact."""
-    s = x / (2.0 + x)
-    return x + s * (s * s * polynomial(s * s, LOG[x.dtype.name]) - x)
-
-
-@jax.custom_jvp
-def log1p(x: Array) -> Array:
-    return jnp.where((x > -0.5) & (x < 1.0), _log1p_near_zero(x), jnp.log(1.0 + x))
-
-
-log1p.defjvps(lambda dx, _, x: dx / (1.0 + x))
-
-
-@jax.custom_jvp
-def tanh(x: Array) -> Array:
-    e = expm1(-2.0 * abs(x))
-    return jnp.copysign(e / (2.0 + e), x)
-
-
-tanh.defjvps(lambda dx, _, x: dx / jnp.cosh(x) ** 2)
 
 
 def eightfold_sum(x: Array, axis: int) -> Array:
@@ -95,7 +60,7 @@ def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
 
 NAMESPACE = SimpleNamespace(
     **vars(jnp)
-    | {f.__name__: f for f in (astype, expm1, log1p, tanh)}
+    | {"astype": astype}
     | {"matmul": partial(jnp.matmul, precision="highest")}  # on a GPU, the default drops digits
     | {f.__name__: _in_any_dtype(f) for f in (jnp.asarray, jnp.full)}
 )

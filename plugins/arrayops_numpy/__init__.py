@@ -9,7 +9,8 @@ import numpy as np
 import numpy.ma  # NumPy would import it during a call, where a fork could inherit its lock
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Buffer, Capabilities, Layout, Memory, cached_property
+from arrayops.plugin import Adapter, Buffer, Capabilities, Driver, Layout, Memory, cached_property
+from arrayops_numpy._driver import NumPyDriver
 from arrayops_numpy._execution import NumPyExecution
 
 capabilities = Capabilities(describe=lambda: f"NumPy {np.__version__} on cpu")
@@ -115,3 +116,8 @@ _ADAPTER = NumPyAdapter("numpy", np)
 @hookimpl
 def arrayops_adapter(array_type: type) -> Adapter | None:
     return _ADAPTER if issubclass(array_type, np.ndarray | np.generic) else None
+
+
+@hookimpl
+def arrayops_driver(name: str) -> Driver | None:
+    return NumPyDriver(np) if name == "numpy" else None

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from arrayops import hookimpl
-from arrayops.plugin import Adapter, Capabilities
+from arrayops.plugin import Adapter, Capabilities, Driver
 
 __all__ = ["stable_ops"]
 
@@ -39,6 +39,15 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
     from arrayops_torch._adapter import ADAPTER
 
     return ADAPTER
+
+
+@hookimpl
+def arrayops_driver(name: str) -> Driver | None:
+    if name not in ("torch", "torch.compile", "torch.cuda"):
+        return None
+    from arrayops_torch._driver import DRIVERS
+
+    return DRIVERS[name](sys.modules["torch"])
 
 
 def _describe() -> str:

@@ -48,7 +48,13 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     tasks = [item.callspec.params["task"] for item in items]
     checks = [(str(task.target), task.op, task.dtype, task.check) for task in tasks]
-    chosen = sample(checks, config.getoption("every_dtype"), config.getoption("costly"))
+    # A second derivative that will be skipped must not stand in for one that is checked.
+    able = [
+        c
+        for c, t in zip(checks, tasks, strict=True)
+        if t.check != "second_order" or t.library.nestings
+    ]
+    chosen = sample(able, config.getoption("every_dtype"), config.getoption("costly"))
     pairs = [*zip(items, checks, strict=True)]
     config.hook.pytest_deselected(items=[item for item, check in pairs if check not in chosen])
     items[:] = [item for item, check in pairs if check in chosen]

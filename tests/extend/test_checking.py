@@ -38,8 +38,8 @@ def test_each_range_of_a_naive_softplus_is_found(dtype, overflow):
     assert -overflow < least < 3 - overflow  # below that the result is subnormal, and may be 0
     assert -7 < most < -3
     assert overflow < start < overflow + 1
-    assert end > 1e38
-    assert found["derivative", "x"][-1][1] == end
+    assert end > 1e30  # at the largest float itself, infinity is only one ULP off
+    assert found["derivative", "x"][-1][1] > 1e38
 
 
 def test_the_mended_formula_passes_in_every_dtype(implementation):

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from arrayops.conformance._libraries import load_library
+from arrayops.conformance._library import Library
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = ("cupy", "torch.cuda")
@@ -33,7 +33,7 @@ STEPS = {
 def main():
     try:
         for library in LIBRARIES:
-            load_library(library)
+            Library(library)
     except (ImportError, ValueError) as error:
         print(f"NOT RUN: {error}. This needs a GPU, CuPy and a CUDA build of torch.")
         return 2

@@ -35,7 +35,7 @@ def test_every_order_keeps_its_bounds(dtype, count, rng):
     from arrayops.conformance._cases.family import underflow_point
     from arrayops.conformance._checks import accuracy, second_order
     from arrayops.conformance._checks.trial import Trial
-    from arrayops.conformance._libraries import load_library
+    from arrayops.conformance._library import Library
     from arrayops.conformance._reference.formats import FORMATS
 
     format = FORMATS[dtype]
@@ -45,7 +45,7 @@ def test_every_order_keeps_its_bounds(dtype, count, rng):
         x = format.round(np.r_[near, far, 2 ** rng.uniform(-60, 0, count)])
         options = {"y": np.zeros(1, int), "nu": nu, "feature_ndims": 0, "paired": True}
         case = Case(f"ν = {nu}", format, {"x": x} | options)
-        trial = Trial(load_library("torch"), OPS_UNDER_TEST["matern"], case)
+        trial = Trial(Library("torch"), OPS_UNDER_TEST["matern"], case)
         with np.errstate(all="ignore"):
             accuracy.each_direction(trial)
             second_order.second_order(trial)

@@ -50,16 +50,18 @@ def _focus(xp: Math, logits: Array, target: Array, gamma: Array) -> Array:
     return xp.exp_below(xp.where(is_right, -weighted(xp, gamma, s.z), 0.0), rest)
 
 
-def _log_miss_slope(s: _Sides) -> Array:
+def _log_miss_slope(xp: Math, s: _Sides) -> Array:
     """The derivative of log(miss) in z."""
-    return (s.wrong - s.right) * (s.e / s.scaled_miss) / (1.0 + s.e)
+    # MLX's derivative of a quotient first multiplies by the dividend, which could underflow.
+    boost = xp.where(s.wrong == 0.0, 2.0**24, 1.0)
+    return (s.wrong - s.right) * ((s.e * boost) / (s.scaled_miss * boost)) / (1.0 + s.e)
 
 
 def _focus_partials(xp: Math, logits: Array, target: Array, gamma: Array) -> dict[str, Array]:
     s = _sides(xp, logits, target)
     scale = s.sign * gamma * xp.apply(_FOCUS, logits=logits, target=target, gamma=gamma)
     return {
-        "logits": scale * _log_miss_slope(s),
+        "logits": scale * _log_miss_slope(xp, s),
         "target": scale * (xp.expm1(xp.nonpositive(-s.z)) / s.scaled_miss),
     }
 
@@ -67,7 +69,7 @@ def _focus_partials(xp: Math, logits: Array, target: Array, gamma: Array) -> dic
 _FOCUS: Op = Op(
     name="focus",
     data=("logits", "target"),
-    parameters=("gamma",),
+    options={"gamma": positive_or_zero},
     value=_focus,
     rule=Partials(_focus_partials),
 )
@@ -92,7 +94,7 @@ def _partials(
     s = _sides(xp, logits, target)
     focus = xp.apply(_FOCUS, logits=logits, target=target, gamma=gamma)
     loss, e = _cross_entropy(xp, s), xp.exp(xp.nonpositive(-s.z))
-    in_z = (s.wrong - s.right * e) / (1.0 + e) + product(xp, gamma * _log_miss_slope(s), loss)
+    in_z = (s.wrong - s.right * e) / (1.0 + e) + product(xp, gamma * _log_miss_slope(xp, s), loss)
     # With `s.e`, this ratio of the loss to the miss stays near 1 where both underflow.
     ratio = (weighted(xp, s.wrong, s.z) + xp.log1p(s.e)) / s.scaled_miss
     in_wrong = s.z + weighted(xp, -gamma * xp.expm1(xp.nonpositive(-s.z)), ratio)

@@ -9,6 +9,7 @@ from typing import Any
 from arrayops._backends.adapter import reshape
 from arrayops._backends.execution import Product
 from arrayops._base.shapes import along
+from arrayops._base.sizes import is_unknown, shape_of
 from arrayops._base.typing import Array, ArrayLike, ArrayT, Data, DType
 from arrayops._definition import LinearLoss, public
 from arrayops._formula import Products, added
@@ -31,7 +32,10 @@ class _Layer:
         bias_number: tuple[float | None] = (None,),
         **arrays: Array,
     ) -> None:
-        self.tile, self.xp, self._token_ndim = tile, tile.adapter.namespace, token_ndim
+        # Axes of unknown size cannot be parted again once they are joined, so they stay apart.
+        self.has_known_sizes = not any(map(is_unknown, arrays["hidden"].shape[:-1]))
+        token_ndim = token_ndim if self.has_known_sizes else min(token_ndim, 1)
+        self.tile, self.xp, self._token_ndim = tile, tile.adapter.xp, token_ndim
         self._options = {"axis": (-1,), "where": None, "weight": None, **dict(options)}
         self._options |= {"reduction": "none", "reduced_ndim": 2}
         matrices = {name: self.as_matrix(x, name) for name, x in arrays.items()}
@@ -45,8 +49,9 @@ class _Layer:
     def as_matrix(self, x: Array, name: str) -> Array:
         """(tokens, d) for `hidden`, (classes, d) for `weight`, (1, classes) for `bias`."""
         split = x.ndim - 2 - self._token_ndim
-        batch, rows = tuple(x.shape[:split]), math.prod(x.shape[split:-1])
-        shape = (1, rows) if name == "bias" else (rows, x.shape[-1])
+        own = shape_of(x)
+        batch, rows = own[:split], math.prod(own[split:-1])
+        shape = (1, rows) if name == "bias" else (rows, own[-1])
         x = reshape(self.tile.adapter, x, (*batch, *shape))
         return x if name in ("weight", "target") else widened(self.tile, x)
 
@@ -95,7 +100,11 @@ def _vjp(tile: Tile, grad: Array | None, wrt: Sequence[str], **operands: Any) ->
         found["hidden"] = added(parts)
     if "weight" in wrt:
         product = Product(transposed(tile, in_logits), layer.counted())
-        is_shared = math.prod(layer.weight.shape[:-2]) != math.prod(in_logits.shape[:-2])
+        if not layer.has_known_sizes:
+            left, right = (xp.reshape(x, (-1, x.shape[-1])) for x in (in_logits, product.right))
+            product = Product(transposed(tile, left), right)
+        counts = [math.prod(x.shape[:-2]) for x in (layer.weight, product.left)]
+        is_shared = counts[0] != counts[1]
         found["weight"] = (
             summed_to(tile, xp.matmul(*product), layer.weight.shape) if is_shared else product
         )
@@ -111,7 +120,7 @@ def _jvp(tile: Tile, tangents: Mapping[str, Array], **operands: Any) -> Array:
     terms += [layer.logits(moving["hidden"], layer.weight)] if "hidden" in moving else []
     terms += [layer.logits(layer.hidden, moving["weight"])] if "weight" in moving else []
     return loss.jvp(
-        {"logits": layer.xp.broadcast_to(added(terms), (*loss.shape, layer.weight.shape[-2]))}
+        {"logits": layer.xp.broadcast_to(added(terms), (*loss.shape, shape_of(layer.weight)[-2]))}
     )
 
 
@@ -168,8 +177,8 @@ def linear_cross_entropy(
 
     Examples
     --------
-    >>> linear_cross_entropy(np.array([[5.0, 0.0]]), 10 * np.eye(2), [0])
-    np.float64(1.9287498479639178e-22)
+    >>> linear_cross_entropy(np.array([[5.0, 0.0]]), 10 * np.eye(2), [0], reduction="none")
+    array([1.92874985e-22])
     """
     return dispatch(
         LINEAR_CROSS_ENTROPY,

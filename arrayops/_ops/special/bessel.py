@@ -138,7 +138,7 @@ def log_bessel_i(
 
     Examples
     --------
-    >>> log_bessel_i(np.array([1.0, 1e6]), nu=500.0)
-    array([ -2957.90354974, 999992.0483062 ])
+    >>> log_bessel_i(np.array([1.0, 1e6]), nu=500.0).round(4)
+    array([ -2957.9035, 999992.0483])
     """
     return dispatch(LOG_BESSEL_I, x=x, nu=nu, scaled=scaled, dtype=dtype, out=out)

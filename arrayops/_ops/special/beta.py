@@ -83,7 +83,8 @@ def _digamma_step(xp: Math, a: Array, b: Array) -> Array:
     for coefficient in _series(xp, _EVEN):
         at_y = at_y * (y * y) + coefficient
         quotient = quotient * (x * x) + at_y
-    tail = xp.log1p(b * x) + (b * y) * x * (0.5 + (x + y) * quotient)
+    # x and y may be subnormal, which some libraries take for 0, so b is divided afresh.
+    tail = xp.log1p(b / big) + b / (big + b) * x * (0.5 + (x + y) * quotient)
     return (tail + added(terms[::-1])) * xp.where(is_tiny, 1 / _BOOST, 1.0)
 
 

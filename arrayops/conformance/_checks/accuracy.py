@@ -43,8 +43,8 @@ def _reverse_mode(trial: Trial) -> None:
         pullback(cotangent),
         oracle.gradients(),
     )
-    if autodiff := trial.library.autodiff:
-        got = autodiff.reverse(call.function, call.primals, [cotangent])
+    if "reverse" in trial.library.modes:
+        got = trial.library.gradients(call.function, call.primals, [cotangent])
         trial.judge_each("native gradient", 1, got, oracle.gradients())
 
 
@@ -54,6 +54,6 @@ def _jvp(trial: Trial, name: str) -> None:
 
 
 def _native_tangent(trial: Trial, name: str) -> None:
-    if trial.library.autodiff:
+    if "forward" in trial.library.modes:
         got = trial.call().native_tangent(name, trial.wrap(trial.oracle.tangent_of(name)))
         trial.judge(f"native tangent along {name}", 1, got, trial.oracle.tangent(name))

@@ -12,7 +12,7 @@ import numpy as np
 
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OpUnderTest
-from arrayops.conformance._libraries import Library
+from arrayops.conformance._library import Library
 from arrayops.conformance._reference.formats import FLOAT32, FORMATS, Array, Format
 
 _OTHER_RESULT = {

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from arrayops._backends.driver import Arrays
 from arrayops.conformance._cases.edges.edge import Edge
 from arrayops.conformance._checks.trial import Failure, Trial
-from arrayops.conformance._libraries import Native, Natives
 from arrayops.conformance._reference.arithmetic import Arithmetic, floats
 from arrayops.conformance._reference.terms import term
 
@@ -19,7 +19,7 @@ def edges(trial: Trial) -> None:
     if edge.sign is not None:
         _expect(trial, "sign", 0, results[1], edge.sign)
     if edge.is_symmetric:
-        matrix = trial.library.read(results[0])
+        matrix = trial.library.driver.read(results[0])
         if matrix.tobytes() != matrix.T.tobytes():
             raise Failure(f"the result is not exactly symmetric:\n{matrix}\n{trial.describe()}")
     if trial.has_derivatives:
@@ -27,35 +27,40 @@ def edges(trial: Trial) -> None:
 
 
 def _derivatives(trial: Trial, edge: Edge, shape: tuple[int, ...]) -> None:
-    call, autodiff = trial.call(), trial.library.autodiff
+    call, library = trial.call(), trial.library
     cotangent = trial.wrap(edge.format.round(np.broadcast_to(edge.cotangent, shape)))
     ones = trial.wrap(np.ones_like(edge.arguments[edge.wrt[0]]))
     for name, wanted in edge.gradients.items():
         position = edge.wrt.index(name)
         _expect(trial, f"vjp in {name}", 1, call.vjp()[1](cotangent)[position], wanted)
-        if autodiff:
-            got = autodiff.reverse(call.function, call.primals, [cotangent])[position]
+        if "reverse" in library.modes:
+            got = library.gradients(call.function, call.primals, [cotangent])[position]
             _expect(trial, f"native gradient in {name}", 1, got, wanted)
     if edge.tangent is not None and trial.has_forward_mode:
         _expect(trial, "jvp along ones", 1, call.jvp(edge.wrt[0], ones), edge.tangent)
 
-    if autodiff and edge.second is not None:
+    if edge.second is not None:
 
-        def gradient(x: Native) -> Natives:
-            return autodiff.reverse(call.function, [x, *call.primals[1:]], [cotangent])[:1]
+        def gradient(x: Any) -> Arrays:
+            return library.gradients(call.function, [x, *call.primals[1:]], [cotangent])[:1]
 
-        for mode in (autodiff.reverse, autodiff.forward)[: 1 + trial.has_forward_mode]:
-            (got,) = mode(gradient, call.primals[:1], [ones])
-            _expect(trial, f"{mode.__name__} over reverse", 2, got, edge.second)
+        modes = {
+            "reverse over reverse": library.gradients,
+            "forward over reverse": library.driver.jvp,
+        }
+        for nesting, mode in modes.items():
+            if nesting in trial.nestings:
+                (got,) = mode(gradient, call.primals[:1], [ones])
+                _expect(trial, nesting, 2, got, edge.second)
 
 
-def _expect(trial: Trial, what: str, order: int, got: Native, stated: Any) -> None:
+def _expect(trial: Trial, what: str, order: int, got: Any, stated: Any) -> None:
     """Compare with a stated answer, within the op's error bound.
 
     Zeros must match exactly, and so must values (but not derivatives) that are multiples of 1/64.
     """
     format = trial.case.format
-    values = floats(trial.library.read(got))
+    values = floats(trial.library.driver.read(got))
     wanted = floats(stated) if np.ndim(stated) else np.full(values.shape, stated, np.float64)
     trial.judge(what, order, got, term(Arithmetic(format.working.tiny), wanted))
     is_exact = (wanted == 0) | ((order == 0) & (np.abs(wanted * 64) % 1 == 0))

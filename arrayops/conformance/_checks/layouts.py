@@ -8,14 +8,14 @@ import numpy as np
 
 from arrayops.conformance._cases.case import Case, Layout
 from arrayops.conformance._cases.catalogue import OpUnderTest
-from arrayops.conformance._libraries import Library
+from arrayops.conformance._library import Library
 from arrayops.conformance._reference.formats import BFLOAT16, Array, Format
 
 
 def cases(library: Library, op_under_test: OpUnderTest, format: Format) -> Iterator[Case]:
     yield from op_under_test.inputs.odd_shapes(format)
     for name, layout in _LAYOUTS.items():
-        if name not in library.missing_layouts:
+        if name in library.driver.layouts:
             for case in islice(op_under_test.inputs.samples(format), 2):
                 yield replace(case.varied(name), layout=layout)
 

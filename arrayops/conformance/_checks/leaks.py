@@ -5,14 +5,14 @@ import tracemalloc
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from arrayops.conformance._checks.trial import Call, Failure, Trial
-from arrayops.conformance._libraries import Native
 from arrayops.conformance._reference.arithmetic import PERIOD
 
-Use = Callable[[Trial, Call], dict[str, Native]]
+Use = Callable[[Trial, Call], dict[str, Any]]
 """Calls the op in some way, and returns the arrays involved other than the op's arguments."""
 
 
@@ -22,8 +22,10 @@ def leaks(trial: Trial) -> None:
         uses["vjp"] = _vjp
     if trial.has_forward_mode:
         uses["jvp"] = _jvp
-    if trial.library.autodiff:
-        uses |= {"an unused graph": _graph, "a double backward pass": _double_backward}
+    if "reverse" in trial.library.modes:
+        uses["an unused graph"] = _graph
+    if "reverse over reverse" in trial.library.nestings:
+        uses["a double backward pass"] = _double_backward
     for step, use in uses.items():
         first = _use_and_drop(trial, use)
         # Compilers and lazy imports leave reference cycles behind, but only on a first call.
@@ -71,41 +73,39 @@ def _use_and_drop(trial: Trial, use: Use) -> list[tuple[str, weakref.ref[object]
     return [
         (name, weakref.ref(watched))
         for name, array in arrays.items()
-        for watched in (array, trial.library.memory_of(array))
+        for watched in (array, trial.library.driver.memory_of(array))
         if not isinstance(watched, np.generic)  # Scalars are copies and have no weak references.
     ]
 
 
-def _value(trial: Trial, call: Call) -> dict[str, Native]:
+def _value(trial: Trial, call: Call) -> dict[str, Any]:
     return {"the result": call.results()[0]}
 
 
-def _vjp(trial: Trial, call: Call) -> dict[str, Native]:
+def _vjp(trial: Trial, call: Call) -> dict[str, Any]:
     cotangent = trial.wrap(trial.oracle.cotangent)
     results, pullback = call.vjp()
     gradient = pullback(cotangent)[0]
     return {"the result": results[0], "the cotangent": cotangent, "the gradient": gradient}
 
 
-def _jvp(trial: Trial, call: Call) -> dict[str, Native]:
+def _jvp(trial: Trial, call: Call) -> dict[str, Any]:
     name = trial.case.wrt[0]
     tangent = trial.wrap(trial.oracle.tangent_of(name))
     return {"the tangent": tangent, "the result's tangent": call.jvp(name, tangent)}
 
 
-def _graph(trial: Trial, call: Call) -> dict[str, Native]:
-    assert trial.library.autodiff
-    results, _ = trial.library.autodiff.record(call.function, call.primals)
+def _graph(trial: Trial, call: Call) -> dict[str, Any]:
+    results, _ = trial.library.driver.vjp(call.function, call.primals)
     return {"the result": results[0]}
 
 
-def _double_backward(trial: Trial, call: Call) -> dict[str, Native]:
-    autodiff = trial.library.autodiff
-    assert autodiff
+def _double_backward(trial: Trial, call: Call) -> dict[str, Any]:
+    library = trial.library
     cotangent = trial.wrap(trial.oracle.cotangent)
     tangents = [trial.wrap(trial.oracle.tangent_of(name)) for name in trial.case.wrt]
-    gradients, backward = autodiff.record(
-        lambda *primals: autodiff.reverse(call.function, primals, [cotangent]), call.primals
+    gradients, backward = library.driver.vjp(
+        lambda *primals: library.gradients(call.function, primals, [cotangent]), call.primals
     )
     return {
         "the cotangent": cotangent,

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from arrayops._backends.driver import Arrays
 from arrayops.conformance._checks import accuracy
 from arrayops.conformance._checks.layouts import read_only
 from arrayops.conformance._checks.trial import Call, Failure, Trial
-from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._library import Library
 
 
 def mutation(trial: Trial) -> None:
@@ -21,12 +22,12 @@ def mutation(trial: Trial) -> None:
     if trial.has_derivatives:
         _derivatives(trial, call, watch, cotangent)
 
-    if "read-only" not in trial.library.missing_layouts:
+    if "read-only" in trial.library.driver.layouts:
         frozen = replace(trial.case, layout=read_only)
         accuracy.each_direction(
             Trial(trial.library, trial.op_under_test, frozen, False, trial.is_strict)
         )
-    if trial.op_under_test.takes_out and trial.library.takes_out:
+    if trial.op_under_test.takes_out and trial.library.driver.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)
 
@@ -34,39 +35,39 @@ def mutation(trial: Trial) -> None:
 class _Watch:
     """Arrays that must not be written or aliased. Results are added, as the caller holds them."""
 
-    def __init__(self, library: Library, arrays: dict[str, Native]) -> None:
+    def __init__(self, library: Library, arrays: dict[str, Any]) -> None:
         self._library = library
-        self._watched: list[tuple[str, Native, bytes]] = []
+        self._watched: list[tuple[str, Any, bytes]] = []
         for name, array in arrays.items():
             self.add(name, array)
 
-    def add(self, name: str, array: Native) -> None:
+    def add(self, name: str, array: Any) -> None:
         self._watched.append((name, array, self._bytes(array)))
 
-    def after(self, step: str, results: Natives) -> None:
+    def after(self, step: str, results: Arrays) -> None:
         for name, array, before in self._watched:
             if self._bytes(array) != before:
-                values = self._library.read(array)
+                values = self._library.driver.read(array)
                 was = np.frombuffer(before, values.dtype).reshape(values.shape)
                 raise Failure(f"{step} wrote to {name}, which was\n{was}\nand is now\n{values}")
         for result in results:
             for name, array, _ in self._watched:
-                if self._library.shares_memory(result, array):
+                if self._library.driver.shares_memory(result, array):
                     raise Failure(f"a result of {step} shares memory with {name}")
             self.add(f"a result of {step}", result)
 
-    def after_both_calls(self, step: str, function: Callable[[], Natives]) -> None:
+    def after_both_calls(self, step: str, function: Callable[[], Arrays]) -> None:
         """Call `function` twice. The second call shows whether the first corrupted saved state."""
         self.after(step, first := function())
         self.after(f"{step}, called again,", second := function())
         if list(map(self._bytes, first)) != list(map(self._bytes, second)):
             raise Failure(f"{step} gave {first}, and then {second}")
 
-    def _bytes(self, array: Native) -> bytes:
-        return self._library.read(array).tobytes()
+    def _bytes(self, array: Any) -> bytes:
+        return self._library.driver.read(array).tobytes()
 
 
-def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> None:
+def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Any) -> None:
     results, pullback = call.vjp()
     watch.after("vjp", results)
     watch.after_both_calls("the pullback", lambda: pullback(cotangent))
@@ -74,8 +75,8 @@ def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> 
         tangent = trial.wrap(trial.oracle.tangent_of(name))
         watch.add(f"the tangent of {name}", tangent)
         watch.after(f"jvp along {name}", [call.jvp(name, tangent)])
-    if autodiff := trial.library.autodiff:
-        results, backward = autodiff.record(call.function, call.primals)
+    if "reverse" in trial.library.modes:
+        results, backward = trial.library.driver.vjp(call.function, call.primals)
         watch.after("the recorded op", results)
         watch.after_both_calls("the backward pass", lambda: backward(cotangent))
 
@@ -83,11 +84,11 @@ def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Native) -> 
 def _out_apart(trial: Trial) -> None:
     """Check an `out` that does not overlap the input. A strided one must keep its gaps intact."""
     call, x = trial.call(), trial.case.in_memory(_first_argument(trial))
-    buffer = trial.library.wrap(np.full((*x.shape, 2), 7, x.dtype))
+    buffer = trial.library.driver.wrap(np.full((*x.shape, 2), 7, x.dtype))
     watch = _Watch(trial.library, call.arrays | {"the gaps in out": buffer[..., 1]})
     _write(trial, "a strided out", call.primals[0], buffer[..., 0])
     watch.after("the op", [])
-    _write(trial, "out", call.primals[0], trial.library.wrap(np.zeros_like(x)))
+    _write(trial, "out", call.primals[0], trial.library.driver.wrap(np.zeros_like(x)))
     watch.after("the op", [])
 
 
@@ -96,9 +97,9 @@ def _out_overlapping(trial: Trial) -> None:
     same = trial.wrap(_first_argument(trial))
     _write(trial, "out=x", same, same)
     # A forward loop corrupts the first of these overlaps, and a backward loop the second.
-    buffer = library.wrap(np.concatenate([x, x[:1]]))
+    buffer = library.driver.wrap(np.concatenate([x, x[:1]]))
     _write(trial, "an out that starts inside x", buffer[:-1, ...], buffer[1:, ...])
-    buffer = library.wrap(np.concatenate([x[:1], x]))
+    buffer = library.driver.wrap(np.concatenate([x[:1], x]))
     _write(trial, "an out that ends inside x", buffer[1:, ...], buffer[:-1, ...])
 
 
@@ -106,7 +107,7 @@ def _first_argument(trial: Trial) -> Any:
     return trial.case.arguments[trial.case.wrt[0]]
 
 
-def _write(trial: Trial, what: str, x: Native, out: Any) -> None:
+def _write(trial: Trial, what: str, x: Any, out: Any) -> None:
     (result,) = trial.call().results(**{trial.case.wrt[0]: x}, out=out)
     if result is not out:
         raise Failure(f"with {what}, the result is not out itself")

@@ -1,40 +1,34 @@
 """Checks second derivatives against the reference, in all four nestings of native autodiff."""
 
+from typing import Any
+
+from arrayops._backends.driver import Arrays, Function
 from arrayops.conformance._cases.case import seeded
 from arrayops.conformance._checks.trial import Trial
-from arrayops.conformance._libraries import Function, Native, Natives
 
 
 def second_order(trial: Trial) -> None:
     moves = [_Along(trial, name) for name in trial.case.wrt]
-    for along in moves:
-        along.reverse_over_reverse()
-    if not trial.has_forward_mode:
-        return
-    # Nesting forward mode is ten times as slow, so by default each nesting tests one random
-    # argument.
+    # Nesting forward mode is ten times as slow, so by default each nesting that has it tests one
+    # random argument.
     draw = seeded(f"{trial.case.name} {trial.case.format.name}")
-    for mode in (
-        _Along.forward_over_reverse,
-        _Along.reverse_over_forward,
-        _Along.forward_over_forward,
-    ):
-        for along in moves if trial.full else [moves[draw.randint(len(moves))]]:
-            mode(along)
+    for nesting in trial.nestings:
+        is_whole = trial.full or "forward" not in nesting
+        for along in moves if is_whole else [moves[draw.randint(len(moves))]]:
+            getattr(along, nesting.replace(" ", "_"))()
 
 
 class _Along:
     """Checks how the derivatives in all arguments change along the tangent of one argument."""
 
     def __init__(self, trial: Trial, name: str) -> None:
-        assert trial.library.autodiff
-        self.trial, self.name, self.autodiff = trial, name, trial.library.autodiff
+        self.trial, self.name, self.library = trial, name, trial.library
         self.call, self.position = trial.call(), trial.case.wrt.index(name)
         self.cotangent = trial.wrap(trial.oracle.cotangent)
         self.tangent = trial.wrap(trial.oracle.tangent_of(name))
 
     def reverse_over_reverse(self) -> None:
-        got = self.autodiff.reverse(
+        got = self.library.gradients(
             lambda *primals: [self._gradients(primals)[self.position]],
             self.call.primals,
             [self.tangent],
@@ -42,7 +36,7 @@ class _Along:
         self._judge_products("reverse over reverse", got)
 
     def forward_over_reverse(self) -> None:
-        got = self.autodiff.forward(
+        got = self.library.driver.jvp(
             lambda x: self._gradients(self._replacing(self.call.primals, x)),
             [self.call.primals[self.position]],
             [self.tangent],
@@ -50,23 +44,23 @@ class _Along:
         self._judge_products("forward over reverse", got)
 
     def reverse_over_forward(self) -> None:
-        tangent = self._tangent_by(self.autodiff.forward)
-        got = self.autodiff.reverse(tangent, self.call.primals, [self.cotangent])
+        tangent = self._tangent_by(self.library.driver.jvp)
+        got = self.library.gradients(tangent, self.call.primals, [self.cotangent])
         self._judge_products("reverse over forward", got)
 
     def forward_over_forward(self) -> None:
-        trial, forward = self.trial, self.autodiff.nested_forward
+        trial, forward = self.trial, self.library.driver.nested_jvp
         directions = [trial.wrap(trial.oracle.second_tangent_of(name)) for name in trial.case.wrt]
         (got,) = forward(self._tangent_by(forward), self.call.primals, directions)
         wanted = trial.oracle.second_tangent(self.name)
         trial.judge(f"forward over forward, along {self.name},", 2, got, wanted)
 
-    def _judge_products(self, mode: str, got: Natives) -> None:
+    def _judge_products(self, mode: str, got: Arrays) -> None:
         wanted = self.trial.oracle.hessian_products(self.name)
         self.trial.judge_each(f"{mode}, along {self.name},", 2, got, wanted)
 
-    def _gradients(self, primals: Natives) -> Natives:
-        return self.autodiff.reverse(self.call.function, primals, [self.cotangent])
+    def _gradients(self, primals: Arrays) -> Arrays:
+        return self.library.gradients(self.call.function, primals, [self.cotangent])
 
     def _tangent_by(self, forward: Function) -> Function:
         return lambda *primals: forward(
@@ -75,5 +69,5 @@ class _Along:
             [self.tangent],
         )
 
-    def _replacing(self, primals: Natives, x: Native) -> Natives:
+    def _replacing(self, primals: Arrays, x: Any) -> Arrays:
         return [*primals[: self.position], x, *primals[self.position + 1 :]]

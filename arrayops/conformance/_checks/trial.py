@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayops as ao
+from arrayops._backends.driver import Arrays
 from arrayops._definition import OPS
 from arrayops.conformance._cases.case import Case
 from arrayops.conformance._cases.catalogue import OpUnderTest
@@ -20,7 +21,7 @@ from arrayops.conformance._checks.error_bins import (
     worst_by_bin,
 )
 from arrayops.conformance._checks.ulps import ulps
-from arrayops.conformance._libraries import Library, Native, Natives
+from arrayops.conformance._library import Library
 from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.formats import FORMATS, Array, Format, is_float_array
 from arrayops.conformance._reference.terms import Terms
@@ -56,46 +57,43 @@ class Call:
     def __init__(
         self, library: Library, op_under_test: OpUnderTest, case: Case, is_strict: bool
     ) -> None:
-        self._op, self._wrt, self._autodiff = op_under_test, case.wrt, library.autodiff
-        self._compiled = library.compiled
+        self._op, self._wrt, self._driver = op_under_test, case.wrt, library.driver
         self._errstate = partial(np.errstate, all="raise" if is_strict else "ignore")
         self.arrays = {
-            name: library.wrap(case.in_memory(value))
+            name: library.driver.wrap(case.in_memory(value))
             for name, value in case.arguments.items()
             if isinstance(value, np.ndarray)
         }
         self._arguments = case.arguments | self.arrays
         self.primals = [self.arrays[name] for name in case.wrt]
 
-    def results(self, **replaced: Any) -> Natives:
+    def results(self, **replaced: Any) -> Arrays:
         function = self._op.user_function or self._op.function
-        compiled = self._compiled(lambda arrays: self._apply(function, **arrays))
+        compiled = self._driver.compiled(lambda arrays: self._apply(function, **arrays))
         return _as_tuple(compiled(self.arrays | replaced))
 
-    def function(self, *primals: Native) -> Natives:
+    def function(self, *primals: Any) -> Arrays:
         """The differentiable result as a function of `primals`, for native autodiff."""
         return self.results(**dict(zip(self._wrt, primals, strict=True)))[:1]
 
-    def vjp(self) -> tuple[Natives, Callable[[Native], Natives]]:
+    def vjp(self) -> tuple[Arrays, Callable[[Any], Arrays]]:
         if self._op.user_function:  # A user's function has only its library's autodiff.
-            assert self._autodiff
-            return self._autodiff.record(self.function, self.primals)
+            return self._driver.vjp(self.function, self.primals)
         results, pullback = self._apply(ao.vjp, self._op.function, wrt=self._wrt)
         return _as_tuple(results), self._errstate()(pullback)
 
-    def jvp(self, name: str, tangent: Native) -> Native:
+    def jvp(self, name: str, tangent: Any) -> Any:
         if self._op.user_function:
             return self.native_tangent(name, tangent)
 
-        def jvp(*data: Native, **options: Any) -> Any:
+        def jvp(*data: Any, **options: Any) -> Any:
             return ao.jvp(self._op.function, data, (tangent,), wrt=(name,), **options)
 
         return _as_tuple(self._apply(jvp)[1])[0]
 
-    def native_tangent(self, name: str, tangent: Native) -> Native:
-        assert self._autodiff
+    def native_tangent(self, name: str, tangent: Any) -> Any:
         x = self.arrays[name]
-        (dot,) = self._autodiff.forward(lambda x: self.results(**{name: x})[:1], [x], [tangent])
+        (dot,) = self._driver.jvp(lambda x: self.results(**{name: x})[:1], [x], [tangent])
         return dot
 
     def _apply(self, function: Callable[..., Any], *leading: Any, **replaced: Any) -> Any:
@@ -118,7 +116,7 @@ class Trial:
     ) -> None:
         self.library, self.op_under_test, self.case, self.full = library, op_under_test, case, full
         self.is_strict = is_strict
-        self.has_derivatives = op_under_test.user_function is None or library.autodiff is not None
+        self.has_derivatives = op_under_test.user_function is None or "reverse" in library.modes
         self.errors: list[Error] = []
         self.judged_count = 0
         self.failures: dict[int, Failure] = {}
@@ -133,6 +131,8 @@ class Trial:
         """Whether forward mode works. A user's function may define only a backward pass."""
         if not self.has_derivatives or self.op_under_test.user_function is None:
             return self.has_derivatives
+        if "forward" not in self.library.modes:
+            return False
         name = self.case.wrt[0]
         try:
             self.call().jvp(name, self.wrap(np.ones_like(self.case.arguments[name])))
@@ -140,20 +140,25 @@ class Trial:
             return "jvp" not in str(error) and "forward" not in str(error)
         return True
 
+    @property
+    def nestings(self) -> list[str]:
+        """The ways in which the library can take this function's second derivative."""
+        return [n for n in self.library.nestings if "forward" not in n or self.has_forward_mode]
+
     def call(self) -> Call:
         return Call(self.library, self.op_under_test, self.case, self.is_strict)
 
-    def wrap(self, values: Array) -> Native:
-        return self.library.wrap(self.case.in_memory(values))
+    def wrap(self, values: Array) -> Any:
+        return self.library.driver.wrap(self.case.in_memory(values))
 
-    def judge_each(self, what: str, order: int, got: Natives, wanted: Sequence[Terms]) -> None:
+    def judge_each(self, what: str, order: int, got: Arrays, wanted: Sequence[Terms]) -> None:
         """Judge one gradient for each differentiable argument."""
         for name, gradient, terms in zip(self.case.wrt, got, wanted, strict=True):
             format = FORMATS[self.case.arguments[name].dtype.name]
             self.judge(f"{what} in {name}", order, gradient, terms, format)
 
     def judge(
-        self, what: str, order: int, got: Native, wanted: Terms, format: Format | None = None
+        self, what: str, order: int, got: Any, wanted: Terms, format: Format | None = None
     ) -> None:
         """Raise `Failure` if `got` breaks the op's bound. ``format`` defaults to the result's."""
         format, working = format or self.case.format, self.case.format.working
@@ -220,15 +225,15 @@ class Trial:
         by_order = [(bounds.value, growth), (bounds.first, 2 * growth), (bounds.second, 0)]
         return (*by_order[order], bounds.is_relative)
 
-    def _read(self, what: str, got: Native, shape: tuple[int, ...], format: Format) -> Array:
+    def _read(self, what: str, got: Any, shape: tuple[int, ...], format: Format) -> Array:
         """Check the type, dtype and shape of `got`, and return it as float64 with a new first axis.
 
         For a tiled case, that axis holds the minimum and the maximum over the tiles.
         """
         full_shape = self.case.full_shape(shape)
-        if not isinstance(got, kind := self.library.result_type(len(shape))):
+        if not isinstance(got, kind := self.library.driver.result_type(len(shape))):
             raise Failure(f"{what} is a {type(got)}, not a {kind}")
-        values = self.library.read(got)
+        values = self.library.driver.read(got)
         if (values.dtype, values.shape) != (format.dtype, full_shape):
             raise Failure(
                 f"{what} is {values.dtype} {values.shape}, not {format.name} {full_shape}\n"
@@ -250,7 +255,7 @@ def _extent(is_wrong: Array, inputs: Array | None) -> str:
     return f"{text}, for inputs from {numbers.min():.3g} to {numbers.max():.3g}"
 
 
-def _as_tuple(results: Any) -> tuple[Native, ...]:
+def _as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 

@@ -54,7 +54,7 @@ def ulps(
     is_beyond = (wanted.size > 2 * overflow) & (abs(exact) < overflow) & np.isinf(got)
 
     unit = np.maximum(wanted.size, m.array(format.tiny)) if is_relative else ulp(format)
-    errors = np.where(flushed | is_beyond, 0, np.maximum(floats((error - allowed) / unit), 0))
+    errors = np.where(flushed | is_beyond, 0, np.clip(floats((error - allowed) / unit), 0, 1e308))
     is_special = (exact != exact) | (abs(exact) == np.inf) | np.isnan(got)
     return np.where(is_special | np.isnan(errors), _mismatch(got, floats(exact)), errors)
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from arrayops.conformance._checks.error_bins import Range
-from arrayops.conformance._run.runner import Result
+from arrayops.conformance._run.runner import NOT_CHECKED, Result
 from arrayops.conformance._run.tasks import Task
 
 ONLY_ROUNDING = (
@@ -37,11 +37,19 @@ class Report:
     def verdict(self) -> str:
         counts = ", ".join(f"{status}: {count}" for status, count in sorted(self.counts.items()))
         if self.has_passed:
-            return f"Passed ({counts})."
+            return f"Passed ({counts}).{self._not_checked()}"
         if any(result.is_bad for result in self.results.values()):
             return f"FAILED ({counts})."
         where = "".join(f" on {target}" for target in self._unchecked_targets()[:1])
         return f"FAILED, since nothing passed{where} ({counts or 'no check applies'})."
+
+    def _not_checked(self) -> str:
+        """A sentence on what the driver did not let the kit check, if anything."""
+        reasons = {reason for result in self.results.values() for reason in result.skip_reasons}
+        gaps = [r.removeprefix(NOT_CHECKED) for r in sorted(reasons) if r.startswith(NOT_CHECKED)]
+        seconds = [r.status for task, r in self.results.items() if task.check == "second_order"]
+        gaps += ["second derivatives"] if {*seconds} == {"skipped"} else []
+        return f" Not checked: {'; '.join(gaps)}." if gaps else ""
 
     def by_target(self) -> dict[str, "Report"]:
         parts: dict[str, dict[Task, Result]] = defaultdict(dict)
@@ -69,10 +77,13 @@ class Report:
         """Which implementations ran the checks, and why any were skipped or are known to fail."""
         remarks: Counter[str] = Counter()
         for result in self.results.values():
-            if result.checked:
+            if result.status != "skipped":
                 declined = ", less the cases that it declined" * bool(result.declined)
                 remarks[f"ran on {', '.join(sorted(result.ran))}{declined}"] += 1
-                remarks.update(f"partly skipped: {reason}" for reason in result.skip_reasons)
+                for reason in result.skip_reasons:
+                    remarks[
+                        f"partly {'' if reason.startswith(NOT_CHECKED) else 'skipped: '}{reason}"
+                    ] += 1
             else:
                 remarks[f"skipped: {result.skip_reason}"] += 1
             if result.status == "known failure":
@@ -163,7 +174,7 @@ def _record(task: Task, result: Result) -> dict[str, Any]:
         "dtype": task.dtype,
         "check": task.check,
         "status": result.status,
-        "reason": result.known_failure if result.checked else result.skip_reason,
+        "reason": result.skip_reason if result.status == "skipped" else result.known_failure,
         "skipped_for": sorted(result.skip_reasons),
         "ran": sorted(result.ran),
         "cases": result.checked,

@@ -40,28 +40,33 @@ def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
     if sum(array.size for array in arrays.values()) > _MOST_ENTRIES:
         return ""
 
-    library, user_function = task.library, task.op_under_test.user_function
-    lines = [f"import {library.xp.__name__}", "from math import inf, nan"]
+    driver, user_function = task.library.driver, task.op_under_test.user_function
+    module = getattr(driver.namespace, "__name__", None)
+    lines = [f"import {module}", "from math import inf, nan"]
     lines.append(user_function.import_line() if user_function else "import arrayops as ao")
     for key, array in arrays.items():
         entries = (floats(array) if is_float_array(array) else array).tolist()
-        expression = library.source(repr(entries), array.dtype.name)
+        expression = driver.source(repr(entries), array.dtype.name)
+        if expression is None:
+            return ""
         if "ml_dtypes" in expression:
-            lines[0] = f"import ml_dtypes, {library.xp.__name__}"
+            lines[0] = f"import ml_dtypes, {module}"
         lines.append(f"{key} = {expression}" + ("" if array.size else f".reshape({array.shape})"))
 
     given = {k: _Name(k) if k in arrays else v for k, v in arguments.items() if k != "cotangent"}
     data = [given.pop(key) for key in task.op_under_test.positional_names if key in given]
     options = user_function.translated(given) if user_function else given
     call = ", ".join([*map(repr, data), *(f"{key}={value!r}" for key, value in options.items())])
-    if user_function:
-        call = f"function({call})"
-        lines += library.gradient_source(call, name) if is_gradient else [f"result = {call}"]
-    else:
-        pulled = f"ao.vjp(ao.{task.op}, {call}, wrt=({name!r},))[1](cotangent)[0]"
-        lines.append(f"result = {pulled if is_gradient else f'ao.{task.op}({call})'}")
-        if task.target.implementation:
-            lines[-1:] = [f"with ao.use({task.target.implementation!r}):", f"    {lines[-1]}"]
+    whole = f"function({call})" if user_function else f"ao.{task.op}({call})"
+    if not is_gradient:
+        steps = [f"result = {whole}"]
+    elif kind == "vjp" and not user_function:
+        steps = [f"result = ao.vjp(ao.{task.op}, {call}, wrt=({name!r},))[1](cotangent)[0]"]
+    elif not (steps := driver.gradient_source(whole, name) or []):
+        return ""
+    if task.target.implementation:
+        steps = [f"with ao.use({task.target.implementation!r}):", *(f"    {s}" for s in steps)]
+    lines += steps
     return "\nTo repeat it:\n" + textwrap.indent("\n".join([*lines, "print(result)"]), "    ")
 
 

@@ -7,13 +7,15 @@ from typing import Literal
 import numpy as np
 
 from arrayops._backends.capabilities import undeclared
-from arrayops._backends.registry import HOOK_FAILED, NOT_OFFERED
+from arrayops._backends.driver import Driver
+from arrayops._backends.registry import HOOK_FAILED, NOT_OFFERED, PORTABLE
 from arrayops._runtime.choice import BackendDecision, logging_decisions
 from arrayops.conformance._cases.user_function import Unsupported
 from arrayops.conformance._checks.trial import Error, Failure, Trial
 from arrayops.conformance._run.reproducer import lines_to_paste
 from arrayops.conformance._run.tasks import CHECKS, Task
 
+NOT_CHECKED = "not checked: "
 Status = Literal["passed", "failed", "skipped", "known failure", "unexpected pass"]
 
 
@@ -29,6 +31,8 @@ class Result:
     skip_reasons: set[str] = field(default_factory=set)
     """Why the check, or some of its cases or steps, did not run."""
     known_failure: str | None = None
+    is_incomplete: bool = False
+    """Whether the check's main subject was left out, so that it can fail but cannot pass."""
 
     @property
     def skip_reason(self) -> str:
@@ -36,7 +40,7 @@ class Result:
 
     @property
     def status(self) -> Status:
-        if not self.checked:
+        if not self.checked or (self.is_incomplete and not self.failures):
             return "skipped"
         if self.known_failure is not None:
             return "known failure" if self.failures else "unexpected pass"
@@ -67,6 +71,8 @@ def run(task: Task) -> Result:
     if refusal := _refusal(task):
         result.skip_reasons.add(refusal)
         return result
+    result.skip_reasons |= {f"{NOT_CHECKED}{gap}" for gap in _gaps(task)}
+    result.is_incomplete = task.check == "gradients" and task.library.hides_autodiff
     for case in CHECKS[task.check].cases(task):
         if flushed := task.library.flushed_formats:
             if case.has_subnormal_steps and case.format.working in flushed:
@@ -100,9 +106,40 @@ def run(task: Task) -> Result:
 def _refusal(task: Task) -> str | None:
     if decline := undeclared(task.target.capabilities, task.op, task.dtype):
         return decline.reason.replace(task.op, "the op")  # so that a report counts them as one
-    if task.function is not None and task.check == "gradients" and not task.library.autodiff:
-        return f"{task.target.library_name} has no autodiff"
+    library, name = task.library, task.target.implementation
+    if task.check == "second_order" and name not in (None, PORTABLE):
+        return f"second derivatives never run on {name}"
+    needs_autodiff = task.check == "second_order" or (task.function and task.check == "gradients")
+    if needs_autodiff and not library.modes:
+        return _without_autodiff(task)
+    if (
+        task.function
+        and task.check in ("gradients", "second_order")
+        and "reverse" not in library.modes
+    ):
+        return f"the driver of {task.target.library_name} has no reverse mode"
+    if task.check == "second_order" and not library.nestings:
+        return f"the driver of {task.target.library_name} has no second derivatives"
     return None
+
+
+def _without_autodiff(task: Task) -> str:
+    name = task.target.library_name
+    if task.library.may_have_autodiff:
+        return f"no driver gives the kit any autodiff of {name}"
+    return f"{name} has no autodiff"
+
+
+def _gaps(task: Task) -> list[str]:
+    """The parts of the library's own autodiff that this check should cover, and cannot."""
+    library = task.library
+    if task.check == "second_order":
+        return [nesting for nesting in Driver.nestings if nesting not in library.nestings]
+    if task.check not in ("gradients", "half_precision") or not library.may_have_autodiff:
+        return []
+    if not library.modes:
+        return [f"native derivatives, since {_without_autodiff(task)}"]
+    return [f"native {mode} mode" for mode in ("reverse", "forward") if mode not in library.modes]
 
 
 def _failure_to_answer(task: Task, log: list[BackendDecision]) -> str | None:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 import arrayops as ao
-from arrayops._backends.capabilities import Capabilities
+from arrayops._backends.capabilities import Capabilities, KnownFailure, check_capabilities
 from arrayops._backends.registry import PORTABLE, registered
 from arrayops._extend.user_op import UserOp
 from arrayops.conformance._cases.case import Case
@@ -26,7 +26,7 @@ from arrayops.conformance._checks import (
     second_order,
 )
 from arrayops.conformance._checks.trial import Trial
-from arrayops.conformance._libraries import Library, load_library
+from arrayops.conformance._library import Library
 from arrayops.conformance._reference.formats import FLOAT32, FORMATS, Format
 
 
@@ -47,7 +47,9 @@ class Target:
 
     @cached_property
     def library(self) -> Library:
-        library = load_library(self.library_name)
+        library = Library(self.library_name)
+        declared = Capabilities(known_failures=library.driver.known_failures)
+        check_capabilities(self.library_name, declared, OPS_UNDER_TEST)
         if self.capabilities.flushes_subnormals:
             library.flushed_formats += (FLOAT32,)
         return library
@@ -56,6 +58,10 @@ class Target:
     def capabilities(self) -> Capabilities:
         found = (each.capabilities for each in registered() if each.name == self.implementation)
         return next(found, Capabilities())
+
+    @property
+    def known_failures(self) -> list[KnownFailure]:
+        return [*self.library.driver.known_failures, *self.capabilities.known_failures]
 
     def preferred(self) -> AbstractContextManager[object]:
         return nullcontext() if self.implementation is None else ao.use(self.implementation)
@@ -90,7 +96,7 @@ class Task:
     @property
     def known_failure(self) -> str | None:
         """The backend's reason, if it declares this task as a known failure."""
-        for each in self.target.capabilities.known_failures:
+        for each in self.target.known_failures if self.function is None else ():
             pairs = ((each.op, self.op), (each.dtype, self.dtype), (each.check, self.check))
             if all(declared in (None, ours) for declared, ours in pairs):
                 return each.reason
@@ -129,12 +135,7 @@ CHECKS = {
     "second_order": Check(
         second_order.second_order,
         _hard_cases(2),
-        # Second derivatives always use the portable formula, so other backends skip this check.
-        applies=lambda task: (
-            task.library.autodiff is not None
-            and not task.format.is_half
-            and task.target.implementation in (None, PORTABLE)
-        ),
+        applies=lambda task: not task.format.is_half,
     ),
     "half_precision": Check(
         accuracy.values_and_gradients,
@@ -186,7 +187,7 @@ def plan(
         )
     with target.preferred():  # This rejects an unknown implementation before any check runs.
         formats = [format.name for format in target.library.formats]
-    declared = [each.check for each in target.capabilities.known_failures if each.check]
+    declared = [each.check for each in target.known_failures if each.check]
     _chosen(f"check among the known failures of {target}:", declared, CHECKS)
     names = product(
         [extension.name] if extension else _chosen("op", selection.ops, OPS_UNDER_TEST),
@@ -197,7 +198,14 @@ def plan(
         Task(target, check, op, dtype, selection.full, function, extension)
         for op, dtype, check in names
     )
-    return [task for task in tasks if CHECKS[task.check].applies(task)]
+    # A second derivative that cannot be checked is listed as skipped wherever one may be expected.
+    is_expected = target.library.may_have_autodiff and target.implementation in (None, PORTABLE)
+    is_listed = is_expected or "second_order" in selection.checks
+    return [
+        task
+        for task in tasks
+        if CHECKS[task.check].applies(task) and (is_listed or task.check != "second_order")
+    ]
 
 
 def _chosen(kind: str, names: Collection[str], known: Collection[str]) -> list[str]:

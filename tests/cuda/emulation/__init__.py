@@ -17,10 +17,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import arrayops_fused.cuda
-from arrayops import Decline
-from arrayops.conformance import _libraries
-from arrayops.conformance._libraries.cupy import CuPy
+from arrayops import Decline, hookimpl, register_backend
 from arrayops.plugin import ITEM_SIZE, Layout
+from arrayops_cupy._driver import CuPyDriver
 from arrayops_fused.cuda import _launch, _nvrtc
 
 from . import standin_cupy
@@ -145,18 +144,24 @@ def _bounds(address, layout):
     return address + below, address + above + ITEM_SIZE[layout.dtype]
 
 
-class StandIn(CuPy):
+class StandIn(CuPyDriver):
     def __init__(self, name):
-        super().__init__("cupy")
+        super().__init__()
         if name == "emulated":
-            self.flushed_formats = ()  # the kernels get no such allowance
+            self.flushed_dtypes = ()  # the kernels get no such allowance
 
     def wrap(self, values):
-        standin_cupy.state.flushes = bool(self.flushed_formats)
+        standin_cupy.state.flushes = bool(self.flushed_dtypes)
         return super().wrap(values)
 
 
-_libraries._LIBRARIES.update(emulated=StandIn, standin_cupy=StandIn)
+class StandIns:
+    @hookimpl
+    def arrayops_driver(self, name):
+        return StandIn(name) if name in ("emulated", "standin_cupy") else None
+
+
+register_backend(StandIns(), name="stand-ins")
 devices = [Device(), Device()]
 
 

@@ -1,4 +1,4 @@
-"""Raw memory access, for copying a strided array to a device and for detecting overlap there."""
+"""Lets the kit's drivers copy a strided array to a device, and detect overlap there."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from arrayops.conformance._libraries.library import Shape
-from arrayops.conformance._reference.formats import Array
+from arrayops.plugin import Array, Shape
 
 
 def span_of(values: Array) -> tuple[Array, int]:
