@@ -15,8 +15,9 @@ from arrayops._runtime.precision import may_be_rounded, may_leave_float32, split
 
 _LITERALS = (float, int, np.generic, list, tuple, range, complex)
 _REMEDY = "pass an Array API array, list or number"
-# An op would drop these libraries' labels, and would not line their arrays up by label.
 _REMEDIES = {
+    "scipy": "pass {0}.toarray()",
+    # An op would drop these two libraries' labels, and would not line their arrays up by label.
     "pandas": "pass {0}.to_numpy()",
     "xarray": "call xarray.apply_ufunc(op, {0}), which keeps the labels",
 }
@@ -158,9 +159,10 @@ def convert_direction(
 
 def check_out(out: Array, adapter: Adapter, arrays: list[Array], shape: Shape, dtype: str) -> None:
     """Refuse an `out` that cannot take a result of this shape and dtype."""
-    if isinstance(out, _LITERALS):
+    if not isinstance(out, _LITERALS):
+        _accept("out", out, adapter, arrays[0])
+    if isinstance(out, _LITERALS) or adapter_for(out).unwrap(out) is not out:
         raise TypeError(f"out is a {type(out).__name__}; pass a writable array")
-    _accept("out", out, adapter, arrays[0])
     if adapter.dtype_name(out) != dtype:
         raise TypeError(f"out has dtype {out.dtype}; give it the result's, {dtype}")
     if out.shape != shape:

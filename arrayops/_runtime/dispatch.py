@@ -7,6 +7,7 @@ from typing import Any
 
 from arrayops._base.typing import Array
 from arrayops._definition import Op
+from arrayops._definition.op import Function
 from arrayops._runtime import derivatives
 from arrayops._runtime.calls import run
 from arrayops._runtime.explain import Explanation, explanation
@@ -30,12 +31,20 @@ if sys.platform != "win32":
     os.register_at_fork(before=_dynamo)
 
 
+def _hidden_from_autograph(function: Function) -> Function:
+    """Inside tf.function, AutoGraph would rewrite all the code that the function calls."""
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+@_hidden_from_autograph
 def dispatch(op: Op, /, **arguments: Any) -> Any:
     if (dynamo := _dynamo()) is not None:
         return dynamo.call("op", op.key, **arguments)
     return run(op, arguments)
 
 
+@_hidden_from_autograph
 def vjp(
     op: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **options: Any
 ) -> tuple[Any, Callable[[Array], tuple[Array, ...]]]:
@@ -71,6 +80,7 @@ def vjp(
         return dynamo.vjp(op, *args, wrt=wrt, **options)  # type: ignore[no-any-return]
     value, eager_pullback = derivatives.vjp(op, *args, wrt=wrt, **options)
 
+    @_hidden_from_autograph
     def pullback(grad: Array) -> tuple[Array, ...]:
         if (dynamo := _dynamo()) is not None:
             return tuple(dynamo.outside_graph(eager_pullback, grad))
@@ -79,6 +89,7 @@ def vjp(
     return value, pullback
 
 
+@_hidden_from_autograph
 def jvp(
     op: Callable[..., Any],
     /,
@@ -119,6 +130,7 @@ def jvp(
     return derivatives.jvp(op, args, tangents, wrt, **options)
 
 
+@_hidden_from_autograph
 def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
     """Say which implementation would run a call.
 
@@ -147,8 +159,3 @@ def explain(op: Callable[..., Any], /, *args: Any, **options: Any) -> Explanatio
     if (dynamo := _dynamo()) is not None:
         return dynamo.outside_graph(explanation, True, op, *args, **options)  # type: ignore[no-any-return]
     return explanation(False, op, *args, **options)
-
-
-# Inside tf.function, AutoGraph would rewrite all the code that these call. This mark stops it.
-for _function in (dispatch, vjp, jvp, explain):
-    vars(_function)["autograph_info__"] = None

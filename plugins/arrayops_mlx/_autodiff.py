@@ -8,7 +8,6 @@ import mlx.core as mx
 
 from arrayops.plugin import Differentiable
 
-
 _has_rule = ContextVar("arrayops_mlx.has_rule", default=False)
 """Whether we are computing a value whose derivatives will come from a rule."""
 

@@ -5,15 +5,18 @@ import sys
 from arrayops import hookimpl
 from arrayops.plugin import Adapter, Capabilities, Driver
 
+_KINDS = ("Tensor", "Variable", "IndexedSlices", "SparseTensor", "RaggedTensor")
+
 
 @hookimpl
 def arrayops_adapter(array_type: type) -> Adapter | None:
     tf = sys.modules.get("tensorflow")
-    if not hasattr(tf, "Tensor"):
+    kinds = tuple(getattr(tf, name, ()) for name in _KINDS)
+    if not (issubclass(array_type, kinds) or array_type.__module__.startswith(f"{__name__}.")):
         return None
-    from arrayops_tensorflow._adapter import ADAPTER, ARRAY_TYPES
+    from arrayops_tensorflow._adapter import ADAPTER
 
-    return ADAPTER if issubclass(array_type, ARRAY_TYPES) else None
+    return ADAPTER
 
 
 @hookimpl

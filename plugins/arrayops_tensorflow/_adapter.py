@@ -13,9 +13,6 @@ from arrayops_tensorflow import _autodiff
 from arrayops_tensorflow._namespace import NAMESPACE
 from arrayops_tensorflow._operand import Operand, as_operand, plain
 
-_NOT_DENSE = (tf.SparseTensor, tf.RaggedTensor)
-ARRAY_TYPES = (tf.Tensor, tf.Variable, tf.IndexedSlices, Operand, *_NOT_DENSE)
-
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -27,7 +24,7 @@ class TensorFlowAdapter(Adapter):
     inaccurate_functions = ("expm1", "log1p", "tanh", "sum")
 
     def accept(self, x: Any) -> Any:
-        if isinstance(x, _NOT_DENSE):
+        if isinstance(x, tf.SparseTensor | tf.RaggedTensor):
             raise TypeError("a sparse or ragged tensor; convert it to a dense one")
         x = x if isinstance(x, tf.Tensor) else tf.convert_to_tensor(x)
         if x.shape.rank is None:

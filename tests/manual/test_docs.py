@@ -29,6 +29,8 @@ def has_snippets(page):
 
 @pytest.mark.parametrize("page", [*filter(has_snippets, PAGES)], ids=lambda page: page.name)
 def test_snippets(page):
+    if page.stem in ("tensorflow", "keras", "mlx"):  # they run in `tox -e frameworks`
+        pytest.importorskip(page.stem)
     text, names = page.read_text("utf-8"), {"__name__": page.stem}
     for snippet in SNIPPET.findall(text):
         if not snippet.startswith(">>>"):

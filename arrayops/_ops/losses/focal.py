@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from arrayops._base.typing import Arguments, Array, ArrayLike, ArrayT, Data, DType
-from arrayops._definition import Bounds, Loss, Op, Specs, public
+from arrayops._definition import Bounds, Loss, Op, Specs, elementwise, public
 from arrayops._definition.options import between, one_of, positive_or_zero
 from arrayops._formula import Math, Numbers, Partials
 from arrayops._ops.guards import at_most, product, weighted
@@ -50,18 +50,16 @@ def _focus(xp: Math, logits: Array, target: Array, gamma: Array) -> Array:
     return xp.exp_below(xp.where(is_right, -weighted(xp, gamma, s.z), 0.0), rest)
 
 
-def _log_miss_slope(xp: Math, s: _Sides) -> Array:
+def _log_miss_slope(s: _Sides) -> Array:
     """The derivative of log(miss) in z."""
-    # MLX's derivative of a quotient first multiplies by the dividend, which could underflow.
-    boost = xp.where(s.wrong == 0.0, 2.0**24, 1.0)
-    return (s.wrong - s.right) * ((s.e * boost) / (s.scaled_miss * boost)) / (1.0 + s.e)
+    return (s.wrong - s.right) * (s.e / s.scaled_miss) / (1.0 + s.e)
 
 
 def _focus_partials(xp: Math, logits: Array, target: Array, gamma: Array) -> dict[str, Array]:
     s = _sides(xp, logits, target)
     scale = s.sign * gamma * xp.apply(_FOCUS, logits=logits, target=target, gamma=gamma)
     return {
-        "logits": scale * _log_miss_slope(xp, s),
+        "logits": scale * _log_miss_slope(s),
         "target": scale * (xp.expm1(xp.nonpositive(-s.z)) / s.scaled_miss),
     }
 
@@ -79,6 +77,15 @@ def _cross_entropy(xp: Math, s: _Sides) -> Array:
     return weighted(xp, s.wrong, s.z) + xp.log1p(xp.exp(xp.nonpositive(-s.z)))
 
 
+def _slope_times_loss(xp: Math, logits: Array, target: Array) -> Array:
+    s = _sides(xp, logits, target)
+    return product(xp, _log_miss_slope(s), _cross_entropy(xp, s))
+
+
+# It is an op of its own, since autodiff's steps through it would underflow for a tiny cotangent.
+_SLOPE_TIMES_LOSS = elementwise(_slope_times_loss)
+
+
 def _balance(target: Array, alpha: Numbers | None) -> Array:
     return 1.0 if alpha is None else alpha[0] * target + alpha[1] * (1.0 - target)
 
@@ -94,7 +101,8 @@ def _partials(
     s = _sides(xp, logits, target)
     focus = xp.apply(_FOCUS, logits=logits, target=target, gamma=gamma)
     loss, e = _cross_entropy(xp, s), xp.exp(xp.nonpositive(-s.z))
-    in_z = (s.wrong - s.right * e) / (1.0 + e) + product(xp, gamma * _log_miss_slope(xp, s), loss)
+    from_focus = product(xp, gamma, xp.apply(_SLOPE_TIMES_LOSS, logits=logits, target=target))
+    in_z = (s.wrong - s.right * e) / (1.0 + e) + from_focus
     # With `s.e`, this ratio of the loss to the miss stays near 1 where both underflow.
     ratio = (weighted(xp, s.wrong, s.z) + xp.log1p(s.e)) / s.scaled_miss
     in_wrong = s.z + weighted(xp, -gamma * xp.expm1(xp.nonpositive(-s.z)), ratio)
