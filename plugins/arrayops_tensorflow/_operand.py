@@ -92,8 +92,8 @@ def _with_rules(function: Callable[..., Any], times_partial: Callable[..., Any])
     return call
 
 
-_multiply = _with_rules(operator.mul, lambda i, v, x, y, _: _multiply(v, x if i else y))
-_divide = _with_rules(
+_multiply: Any = _with_rules(operator.mul, lambda i, v, x, y, _: _multiply(v, x if i else y))
+_divide: Any = _with_rules(
     operator.truediv, lambda i, v, x, y, z: _multiply(-v, _divide(z, y)) if i else _divide(v, y)
 )
 

@@ -64,7 +64,7 @@ class _Watch:
             raise Failure(f"{step} gave {first}, and then {second}")
 
     def _bytes(self, array: Any) -> bytes:
-        return self._library.driver.read(array).tobytes()
+        return bytes(self._library.driver.read(array).tobytes())
 
 
 def _derivatives(trial: Trial, call: Call, watch: _Watch, cotangent: Any) -> None:
