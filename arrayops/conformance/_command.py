@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -21,16 +21,30 @@ class Misuse(Exception):
 
 
 def conform(options: Namespace) -> int:
+    output = _own_stdout()
     with redirect_stdout(sys.stderr):  # Prints from the tested code must stay out of the report.
         progress = tqdm(_tasks(options), unit="check", leave=False, disable=None)
         report = Report({task: run(task) for task in progress})
-    print(report.json() if options.json else report.text())
+    print(report.json() if options.json else report.text(), file=output, flush=True)
     if options.html:
         try:
             write_page(report, options.html)
         except OSError as error:
             raise Misuse(f"--html: {error}") from None
     return 0 if report.has_passed else 1
+
+
+def _own_stdout() -> TextIO:
+    """A stream for the report alone. From now on, the process's stdout goes to its stderr.
+
+    C code and child processes write there directly, and C may do so only as the process exits.
+    """
+    if sys.stdout is not sys.__stdout__:
+        return sys.stdout
+    sys.stdout.flush()
+    copy = os.dup(1)
+    os.dup2(2, 1)
+    return open(copy, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)
 
 
 def _tasks(options: Namespace) -> list[Task]:

@@ -108,7 +108,7 @@ def test_info_lists_each_backend_or_why_it_is_unavailable(python, tmp_path):
         rf"numpy +adapter +0 +NumPy {np.__version__} on cpu$",
         r"torch +adapter +0 +unavailable: .*torch",
         r"fused-cpu +ops +-50 +unavailable: turned off by ARRAYOPS_DISABLE",
-        r"fused-cuda +ops +-50 +unavailable: it needs the extra `cuda`",
+        r"fused-cuda +ops +-150 +unavailable: it needs the extra `cuda`",
         r"portable +ops +-100 +available",
         r"broken +- +- +unavailable: it failed to load .*no_such_module",
     ]:

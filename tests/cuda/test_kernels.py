@@ -149,3 +149,15 @@ def test_a_failure_warns_once_and_portable_runs(step, device, monkeypatch):
         results = [ao.sigmoid(x).get()[0], ao.softmax(x).get()[0]]
     assert (results, len(caught)) == ([0.5, 0.25], 1)
     assert "not fused-cuda: it is out of order" in str(ao.explain(ao.selu, x))
+
+
+@pytest.mark.parametrize(("variable", "default"), [("", "portable"), ("1", "fused-cuda")])
+def test_the_kernels_run_only_if_they_are_asked_for(python, variable, default):
+    program = """
+        import emulation, cupy, numpy as np, arrayops as ao
+        x = cupy.asarray(np.ones(3))
+        print(ao.explain(ao.selu, x).backend)
+        with ao.use("fused-cuda"):
+            print(ao.explain(ao.selu, x).backend)
+    """
+    assert python(program, ARRAYOPS_FUSED_CUDA=variable).split() == [default, "fused-cuda"]

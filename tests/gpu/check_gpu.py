@@ -39,6 +39,7 @@ def main():
         return 2
 
     environment = os.environ | {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": "1"}
+    environment["ARRAYOPS_FUSED_CUDA"] = "1"
     paths = [str(ROOT / "benchmarks"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment["PYTHONPATH"] = os.pathsep.join(paths)
     lines, has_failed = [], False

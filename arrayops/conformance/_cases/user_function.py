@@ -5,7 +5,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
+_NEUTRAL = {"weight": 1, "bias": 0}
+"""For each of a norm's optional arrays, the entry that changes nothing."""
 
 
 class Unsupported(Exception):
@@ -31,6 +35,17 @@ class UserFunction:
             each.kind is each.VAR_KEYWORD for each in self._signature.parameters.values()
         )
         """Whether the signature is unknown or has **kwargs, so any option might be accepted."""
+        self._op_signature = inspect.signature(op)
+        self._by_position = {
+            ours: theirs
+            for ours, theirs in zip(
+                *map(_positional, (self._op_signature, self._signature)), strict=False
+            )
+            if ours in _NEUTRAL
+            and ours in self._defaults
+            and theirs not in (*self._defaults, *_ALIASES.values())
+        }
+        """Its own name for each optional array that it takes at the same position as the op."""
 
     @property
     def name(self) -> str:
@@ -44,7 +59,28 @@ class UserFunction:
         return "function = ...  # yours"
 
     def name_for(self, option: str) -> str | None:
-        return next(filter(self._has, (option, _ALIASES.get(option, option))), None)
+        name = next(filter(self._has, (option, _ALIASES.get(option, option))), None)
+        return name or self._by_position.get(option)
+
+    @property
+    def expected_call(self) -> str:
+        """How the function would have to be defined, to be given every case."""
+        parameters = self._op_signature.parameters.values()
+        names = [each.name for each in parameters if each.name not in ("dtype", "out")]
+        return f"{self.name}({', '.join(names)})"
+
+    def stand_ins(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Ones and zeros for a norm's weight and bias, if the function needs what a case lacks."""
+        found = {}
+        for option in _NEUTRAL.keys() & {*_positional(self._op_signature)} & self._defaults.keys():
+            name, x = self.name_for(option), arguments["x"]
+            if arguments.get(option) is None and name and self._requires(name) and x.ndim:
+                axis = arguments.get("axis", -1)
+                shape = (
+                    x.shape if axis is None else np.take(x.shape, np.sort(np.ravel(axis) % x.ndim))
+                )
+                found[option] = np.full(shape, _NEUTRAL[option], x.dtype)
+        return found
 
     def _has(self, name: str) -> bool:
         parameter = self._signature.parameters.get(name) if self._signature else None
@@ -57,6 +93,8 @@ class UserFunction:
     def __call__(self, *data: Any, **options: Any) -> Any:
         passed = self.translated(options)
         if self._signature:
+            while name := self._next_positional_only(len(data), passed):
+                data = (*data, passed.pop(name))
             try:
                 self._signature.bind(*data, **passed)
             except TypeError as error:
@@ -69,6 +107,10 @@ class UserFunction:
                     f"{self.name} does not take this {' or '.join(guessed)}"
                 ) from error
             raise
+
+    def _next_positional_only(self, count: int, passed: dict[str, Any]) -> str | None:
+        name = next(iter(_positional(self._signature)[count:]), None)
+        return name if name in passed and not self._has(name) else None
 
     def translated(self, options: dict[str, Any]) -> dict[str, Any]:
         """The options to pass. Our defaults are included, because the function's may differ."""
@@ -84,3 +126,8 @@ class UserFunction:
             elif not is_default:
                 raise Unsupported(f"{self.name} does not take {option}")
         return passed
+
+
+def _positional(signature: inspect.Signature | None) -> list[str]:
+    parameters = signature.parameters.values() if signature else ()
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

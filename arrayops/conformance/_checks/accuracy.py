@@ -36,7 +36,8 @@ def _reverse_mode(trial: Trial) -> None:
     oracle, call = trial.oracle, trial.call()
     cotangent = trial.wrap(oracle.cotangent)
     results, pullback = call.vjp()
-    trial.judge("value from vjp", 0, results[0], oracle.values[0])
+    if not trial.op_under_test.user_function:  # its value's error would hide its gradient's
+        trial.judge("value from vjp", 0, results[0], oracle.values[0])
     trial.judge_each(
         "gradient" if trial.op_under_test.user_function else "vjp",
         1,

@@ -54,7 +54,8 @@ def failing_ranges(inputs: Array, errors: Array, bound: float) -> tuple[Range, .
         return ()
     # Rounding errors are sometimes small by luck, so a few right results do not end a range.
     steps, crosses_zero = np.diff(wrong), np.diff(np.sign(inputs[wrong])) != 0
-    runs = np.split(wrong, np.flatnonzero(steps > np.where(crosses_zero, 2, _MOST_LUCK)) + 1)
+    luck = max(_MOST_LUCK, inputs.size // 50)
+    runs = np.split(wrong, np.flatnonzero(steps > np.where(crosses_zero, 2, luck)) + 1)
     return tuple(
         Range(float(inputs[run[0]]), float(inputs[run[-1]]), float(errors[run].max()))
         for run in runs

@@ -1,12 +1,14 @@
 """Checks that inputs are never written or aliased by a result, and that ``out=`` is honoured."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from arrayops._backends.driver import Arrays
+from arrayops.conformance._cases.case import Case
 from arrayops.conformance._checks import accuracy
 from arrayops.conformance._checks.layouts import read_only
 from arrayops.conformance._checks.trial import Call, Failure, Trial
@@ -24,12 +26,29 @@ def mutation(trial: Trial) -> None:
 
     if "read-only" in trial.library.driver.layouts:
         frozen = replace(trial.case, layout=read_only)
-        accuracy.each_direction(
-            Trial(trial.library, trial.op_under_test, frozen, False, trial.is_strict)
-        )
+        with _unless_wrong_anyway(trial, accuracy.each_direction):
+            accuracy.each_direction(_afresh(trial, frozen))
     if trial.op_under_test.takes_out and trial.library.driver.takes_out:
         _out_apart(trial)
         _out_overlapping(trial)
+
+
+def _afresh(trial: Trial, case: Case) -> Trial:
+    return Trial(trial.library, trial.op_under_test, case, False, trial.is_strict)
+
+
+@contextmanager
+def _unless_wrong_anyway(trial: Trial, check: Callable[[Trial], None]) -> Iterator[None]:
+    """Pass over a wrong result if a plain call is as wrong. That is another check's business."""
+    try:
+        yield
+    except Failure as failure:
+        try:
+            check(_afresh(trial, trial.case))
+        except Failure as plain:
+            if failure.harm.rank <= plain.harm.rank:
+                return
+        raise
 
 
 class _Watch:
@@ -111,4 +130,5 @@ def _write(trial: Trial, what: str, x: Any, out: Any) -> None:
     (result,) = trial.call().results(**{trial.case.wrt[0]: x}, out=out)
     if result is not out:
         raise Failure(f"with {what}, the result is not out itself")
-    trial.judge(f"value in {what}", 0, out, trial.oracle.values[0])
+    with _unless_wrong_anyway(trial, accuracy.values):
+        trial.judge(f"value in {what}", 0, out, trial.oracle.values[0])

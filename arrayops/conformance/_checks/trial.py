@@ -26,13 +26,47 @@ from arrayops.conformance._reference.arithmetic import floats
 from arrayops.conformance._reference.formats import FORMATS, Array, Format, is_float_array
 from arrayops.conformance._reference.terms import Terms
 
+_MOST_RANGES = 6
+
+
+class Harm(NamedTuple):
+    """How bad a failure is. The larger of two is the worse."""
+
+    rank: int
+    ulps: float
+    phrase: str
+    """What the function does, to follow "it"."""
+
+
+OTHER_FAULT = Harm(2, 0, "breaks a rule")
+RAISES = Harm(2, 1, "raises an error")
+WARNS = Harm(0, 0, "causes a floating-point warning")
+
+
+def harm_of(got: float, wanted: float, ulps: float, order: int, format: Format) -> Harm:
+    result = ("a value", "a derivative", "a second derivative")[order]
+    if math.isfinite(wanted) and not math.isfinite(got):
+        # A NaN is the worst, and in a value it is worse than in a derivative.
+        return Harm(
+            5 + math.isnan(got), -order, f"gives {result} of {got} where {wanted:.3g} is right"
+        )
+    if ulps > 2**format.precision / 4:
+        return Harm(
+            3 + math.isfinite(wanted),
+            -order,
+            f"gives {result} of {got:.3g} where {wanted:.3g} is right",
+        )
+    return Harm(1, ulps, f"gives {result} that is off by {ulps:.3g} units in the last place (ULPs)")
+
 
 class Failure(AssertionError):
     """The implementation broke the contract."""
 
-    def __init__(self, message: str, what: str = "", index: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, message: str, what: str = "", index: tuple[int, ...] = (), harm: Harm = OTHER_FAULT
+    ) -> None:
         super().__init__(message)
-        self.what, self.index = what, index
+        self.what, self.index, self.harm = what, index, harm
 
 
 class Error(NamedTuple):
@@ -65,6 +99,11 @@ class Call:
             if isinstance(value, np.ndarray)
         }
         self._arguments = case.arguments | self.arrays
+        if (user := op_under_test.user_function) and "x" in self.arrays:
+            in_memory = case.arguments | {"x": case.in_memory(case.arguments["x"])}
+            self._arguments |= {
+                n: library.driver.wrap(x) for n, x in user.stand_ins(in_memory).items()
+            }
         self.primals = [self.arrays[name] for name in case.wrt]
 
     def results(self, **replaced: Any) -> Arrays:
@@ -189,7 +228,8 @@ class Trial:
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
             unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
-            extent = _extent(errors.max(0) > bound + growth, None if sweep else inputs)
+            extent = _extent(errors.max(0), bound + growth, None if sweep else inputs)
+            in_ulps = errors[worst] / (format.epsilon if is_relative else 1)
             failure = Failure(
                 f"{what} at {list(index)}: got {float(values[worst])!r}, "
                 f"wanted {float(wanted.value[index])!r}: {errors[worst]:.4g} {unit} "
@@ -198,6 +238,7 @@ class Trial:
                 + self.describe(index, values.shape[1:], order),
                 what,
                 index,
+                harm_of(float(values[worst]), float(wanted.value[index]), in_ulps, order, format),
             )
             if not self.op_under_test.bounds:
                 raise failure
@@ -246,13 +287,15 @@ class Trial:
         return np.stack([tiles.min(across), tiles.max(across)])
 
 
-def _extent(is_wrong: Array, inputs: Array | None) -> str:
-    if is_wrong.sum() == 1:
+def _extent(errors: Array, bound: float, inputs: Array | None) -> str:
+    if (count := (errors > bound).sum()) == 1:
         return ""
-    text = f"\n  {is_wrong.sum()} of {is_wrong.size} entries fail"
-    if inputs is None or not (numbers := inputs[is_wrong & ~np.isnan(inputs)]).size:
+    text = f"\n  {count} of {errors.size} entries fail"
+    if inputs is None or not (ranges := failing_ranges(inputs.ravel(), errors.ravel(), bound)):
         return text
-    return f"{text}, for inputs from {numbers.min():.3g} to {numbers.max():.3g}"
+    listed = [f"from {each.least:.3g} to {each.most:.3g}" for each in ranges[:_MOST_RANGES]]
+    listed += [f"in {len(ranges) - _MOST_RANGES} more ranges"] * (len(ranges) > _MOST_RANGES)
+    return f"{text}, for inputs {', and '.join(listed)}"
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

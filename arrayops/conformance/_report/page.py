@@ -43,7 +43,7 @@ def page(report: Report) -> str:
         width=_WIDTH,
         height=_HEIGHT,
         x_ticks={f"{x:g}": _x(float(bin_of(np.array(x)))) for x in _INPUTS},
-        y_ticks={f"{y:g}": _y(y) for y in (0.1, 1, 10, 1e3, 1e5, 1e8)},
+        y_ticks={f"{y:.4g}": _y(y) for y in (0.1, 1, 10, 1e3, 1e5, 1e8)},
     )
 
 

@@ -8,12 +8,18 @@ from importlib.metadata import version
 from typing import Any
 
 from arrayops.conformance._checks.error_bins import Range
+from arrayops.conformance._checks.trial import OTHER_FAULT, RAISES
 from arrayops.conformance._run.runner import NOT_CHECKED, Result
 from arrayops.conformance._run.tasks import Task
 
 ONLY_ROUNDING = (
     "The op was held to its own formula. That finds rounding errors, and not a wrong formula."
 )
+_BROKEN_RULES = {
+    "mutation": "writes to an input, or shares memory with one",
+    "leaks": "keeps arrays in memory",
+    "edges": "gives a wrong result at an edge case",
+}
 _ORDERS = ("value", "first derivative", "second derivative")
 
 
@@ -105,12 +111,45 @@ class Report:
             for order, label, (least, most, worst) in _ranges(task, result)
         ]
 
+    @property
+    def subject(self) -> str | None:
+        """The name of the user's function or op, if the report is of one."""
+        for task in self.results:
+            user = task.op_under_test.user_function
+            return user.name if user else task.extension and task.op
+        return None
+
+    def worst_first(self) -> list[tuple[Task, Result]]:
+        """The checks that failed."""
+        bad = [(task, result) for task, result in self.results.items() if result.is_bad]
+        return sorted(bad, key=lambda pair: pair[1].worst[:2], reverse=True)
+
+    def sentence(self) -> str:
+        """The outcome for a user's function, in plain words."""
+        counts, name = self.counts, self.subject
+        ran = counts.total() - counts["skipped"]
+        if bad := self.worst_first():
+            (task, result), *_ = bad
+            phrase = _BROKEN_RULES.get(task.check) if result.worst == OTHER_FAULT else None
+            return (
+                f"{name} failed {len(bad)} of {ran} checks: at worst, in {task.dtype}, it "
+                f"{phrase or result.worst.phrase}."
+            )
+        if self.has_passed:
+            skipped = f", and {counts['skipped']} more were skipped" * bool(counts["skipped"])
+            return f"{name} passed {'its one check' if ran == 1 else f'all {ran} checks'}{skipped}."
+        unchecked = self.by_target()[self._unchecked_targets()[0]].results
+        reasons = Counter(reason for each in unchecked.values() for reason in each.skip_reasons)
+        reason = reasons.most_common(1)[0][0] if reasons else "no check has a case"
+        task = next(iter(unchecked))
+        return f"{name} was not checked on {task.target}, since {reason}. {_remedy(task, reason)}"
+
     def text(self) -> str:
-        parts = [
-            f"--- {t}\n{result.summary(shown=1)}"
-            for t, result in self.results.items()
-            if result.is_bad
-        ]
+        bad = self.worst_first()
+        parts = [f"--- {task}\n{result.summary(shown=1)}" for task, result in bad]
+        if self.subject:
+            others = [f"--- {task}: {_in_one_line(result)}" for task, result in bad[1:]]
+            parts = [self.sentence(), *parts[:1], *["\n".join(others)] * bool(others)]
         for target, part in self.by_target().items():
             parts += [part._table(target), "\n".join(part.remarks())]
             if losses := part.losses():
@@ -137,6 +176,23 @@ class Report:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _in_one_line(result: Result) -> str:
+    first, *rest = result.failures[0].strip().splitlines()
+    return f"{first} {rest[-1]}" if result.worst == RAISES else first
+
+
+def _remedy(task: Task, reason: str) -> str:
+    user = task.op_under_test.user_function
+    if user is None:
+        return "Give it a domain in which its formula is finite."
+    if "autodiff" in reason or "driver" in reason:
+        return "Choose a backend that has autodiff, such as torch, or a check of values."
+    return (
+        f"Wrap it in a function that takes the arrays by position and the options by name, as in "
+        f"{user.expected_call}. It may leave out options."
+    )
 
 
 def _ranges(task: Task, result: Result) -> list[tuple[int, str, Range]]:

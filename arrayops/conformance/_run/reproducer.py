@@ -30,6 +30,8 @@ def lines_to_paste(task: Task, trial: Trial, failure: Failure) -> str:
     ):
         return ""
     case, arguments = trial.case, dict(trial.case.arguments)
+    if task.op_under_test.user_function and "x" in arguments:
+        arguments |= task.op_under_test.user_function.stand_ins(arguments)
     if is_gradient:
         cotangent = trial.oracle.cotangent if not isinstance(case, Edge) else case.cotangent
         shape = tuple(trial.call().results()[0].shape)

@@ -11,7 +11,15 @@ from arrayops._backends.driver import Driver
 from arrayops._backends.registry import HOOK_FAILED, NOT_OFFERED, PORTABLE
 from arrayops._runtime.choice import BackendDecision, logging_decisions
 from arrayops.conformance._cases.user_function import Unsupported
-from arrayops.conformance._checks.trial import Error, Failure, Trial
+from arrayops.conformance._checks.trial import (
+    OTHER_FAULT,
+    RAISES,
+    WARNS,
+    Error,
+    Failure,
+    Harm,
+    Trial,
+)
 from arrayops.conformance._run.reproducer import lines_to_paste
 from arrayops.conformance._run.tasks import CHECKS, Task
 
@@ -27,6 +35,8 @@ class Result:
     ran: set[str] = field(default_factory=set)
     """The implementations that ran the checked cases, such as "value: fused-cpu"."""
     failures: list[str] = field(default_factory=list)
+    """From the worst to the mildest."""
+    worst: Harm = WARNS
     errors: list[Error] = field(default_factory=list)
     skip_reasons: set[str] = field(default_factory=set)
     """Why the check, or some of its cases or steps, did not run."""
@@ -73,6 +83,7 @@ def run(task: Task) -> Result:
         return result
     result.skip_reasons |= {f"{NOT_CHECKED}{gap}" for gap in _gaps(task)}
     result.is_incomplete = task.check == "gradients" and task.library.hides_autodiff
+    failures: list[tuple[Harm, str]] = []
     for case in CHECKS[task.check].cases(task):
         if flushed := task.library.flushed_formats:
             if case.has_subnormal_steps and case.format.working in flushed:
@@ -87,7 +98,8 @@ def run(task: Task) -> Result:
                 failure = _failure_of(task, trial)
             # A failure counts even if another backend answered, because the target may have done
             # damage before it declined.
-            failure = failure or _failure_to_answer(task, log)
+            if not failure and (text := _failure_to_answer(task, log)):
+                failure = OTHER_FAULT, text
         except Unsupported as error:
             result.declined += 1
             result.skip_reasons.add(str(error))
@@ -96,10 +108,13 @@ def run(task: Task) -> Result:
         result.ran |= {f"{each.direction}: {each.backend}" for each in log if each.refusal is None}
         if task.op_under_test.user_function:
             result.ran.add(f"function: {task.op_under_test.user_function.name}")
-            if vars(trial).get("has_forward_mode") is False:
+            if task.library.modes and vars(trial).get("has_forward_mode") is False:
                 result.skip_reasons.add("it has no forward-mode derivative")
         result.errors += trial.errors
-        result.failures += [failure] if failure else []
+        failures += [failure] if failure else []
+    failures.sort(key=lambda failure: failure[0][:2], reverse=True)
+    result.failures = [text for _, text in failures]
+    result.worst = failures[0][0] if failures else result.worst
     return result
 
 
@@ -162,21 +177,21 @@ def _failure_to_answer(task: Task, log: list[BackendDecision]) -> str | None:
     return None
 
 
-def _failure_of(task: Task, trial: Trial) -> str | None:
+def _failure_of(task: Task, trial: Trial) -> tuple[Harm, str] | None:
     try:
         CHECKS[task.check].examine(trial)
         if task.extension and not trial.judged_count:
             raise Unsupported(f"the exact result is nowhere finite for {trial.case.name}")
         if failure := trial.failures.get(int(task.check == "gradients")):
-            return f"{trial.case.name}: {failure}"
+            return failure.harm, f"{trial.case.name}: {failure}"
     except Unsupported:
         raise
     except Failure as failure:
-        return f"{trial.case.name}: {failure}{lines_to_paste(task, trial, failure)}"
+        return failure.harm, f"{trial.case.name}: {failure}{lines_to_paste(task, trial, failure)}"
     except FloatingPointError as error:
-        return f"{trial.case.name}: a floating-point warning, {error}\n{trial.describe()}"
+        return WARNS, f"{trial.case.name}: a floating-point warning, {error}\n{trial.describe()}"
     except (Exception, SystemExit) as error:
         if task.function is not None and isinstance(error, NotImplementedError):
             raise Unsupported(str(error).partition("\n")[0]) from None
-        return f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
+        return RAISES, f"{trial.case.name}:\n{trial.describe()}\n{traceback.format_exc()}"
     return None

@@ -1,12 +1,16 @@
 """The `fused-cuda` backend: CUDA C++ compiled by NVRTC, which loads at the first call on a GPU."""
 
+import os
 from functools import cache
 
 from arrayops import Decline, hookimpl
 from arrayops.plugin import Capabilities, Engine, Request
 from arrayops_fused.cuda._failures import CudaError, decline_for
 
-priority = -50
+# These kernels have never run on a GPU. So they come after the portable formula, which serves
+# every call, unless the user asks for them here or with `arrayops.use`.
+_IS_ASKED_FOR = os.environ.get("ARRAYOPS_FUSED_CUDA") == "1"
+priority = -50 if _IS_ASKED_FOR else -150
 
 
 @hookimpl
@@ -36,7 +40,8 @@ def _describe() -> str | Decline:
         return engine
     from arrayops_fused.cuda._driver import describe
 
-    return describe()
+    advice = '; it runs only under use("fused-cuda") or with ARRAYOPS_FUSED_CUDA=1'
+    return describe() + ("" if _IS_ASKED_FOR else advice)
 
 
 capabilities = Capabilities(describe=_describe)
