@@ -5,7 +5,7 @@ are for writing an engine, or an adapter's optional parts.
 """
 
 from arrayops._backends.adapter import Adapter, Buffer, Differentiable
-from arrayops._backends.capabilities import Capabilities, KnownFailure
+from arrayops._backends.capabilities import Capabilities, KnownFailure, require_version
 from arrayops._backends.compiler import Compiler, CustomCall
 from arrayops._backends.driver import Driver
 from arrayops._backends.execution import Evaluate, Execution, RunTile
@@ -32,4 +32,5 @@ __all__ = [
     "Driver",
     "KnownFailure",
     "Request",
+    "require_version",
 ]

@@ -1,5 +1,6 @@
 """What a backend may declare about itself, in its attribute `capabilities`."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -30,6 +31,13 @@ class Capabilities:
     known_failures: Collection[KnownFailure] = ()
     describe: Callable[[], str | Decline] | None = None
     """For `arrayops info`: its libraries' versions and its devices, or why it cannot run here."""
+
+
+def require_version(library: str, found: str, least: str) -> Decline | None:
+    """A `Decline` that names the version needed, if `found` is older than `least`."""
+    own, needed = ([*map(int, re.findall(r"\d+", text)[:3])] for text in (found, least))
+    reason = f"it needs {library} {least} or later, and {found} is installed"
+    return Decline(reason) if own < needed else None
 
 
 def check_capabilities(backend: str, capabilities: object, ops: Collection[str]) -> Capabilities:

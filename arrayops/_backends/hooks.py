@@ -33,8 +33,11 @@ class Request:
 
 
 @hookspec(firstresult=True)
-def arrayops_adapter(array_type: type) -> Adapter | None:
-    """Return the adapter for arrays of this type, or None if they are not yours."""
+def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
+    """Return the adapter for arrays of this type, or None if they are not yours.
+
+    A `Decline` refuses them with its reason, as for a version of the library that is too old.
+    """
 
 
 @hookspec(firstresult=True)

@@ -72,6 +72,8 @@ class Backend:
         try:
             with delaying_forks():  # a hook may import
                 adapter = self._hooks.arrayops_adapter(array_type=array_type)
+            if isinstance(adapter, Decline):
+                return _Refusing(self.name, adapter.reason)
             if adapter is None or isinstance(adapter, Adapter):
                 return adapter
             raise TypeError(f"arrayops_adapter returned {adapter!r}, which is no Adapter")
@@ -108,6 +110,17 @@ class Backend:
         if not self._has_warned:
             self._has_warned = True
             _warn_broken(self.name, repr(error))
+
+
+class _Refusing(Adapter):
+    """For a library that its backend knows and cannot serve. The default adapter would be wrong."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, None)
+        self._reason = reason
+
+    def accept(self, x: Array) -> Array:
+        raise TypeError(f"an array that arrayops cannot take: {self._reason}")
 
 
 def _check_hook(backend: str, name: str, found: list[pluggy.HookImpl]) -> None:

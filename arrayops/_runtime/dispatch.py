@@ -21,6 +21,8 @@ def _dynamo() -> Any:
     """
     if "torch._dynamo" not in sys.modules:
         return None
+    if not hasattr(sys.modules.get("torch.compiler"), "is_exporting"):
+        return None  # this torch is older than 2.7, so its tensors will be refused
     from arrayops._runtime import dynamo
 
     return dynamo if dynamo.is_reading() else None

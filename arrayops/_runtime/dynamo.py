@@ -5,6 +5,7 @@ only after Dynamo, torch.compile's reader of bytecode, since importing that take
 """
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from arrayops._runtime import derivatives
 from arrayops._runtime.calls import SymbolicFloat, run
 
 _REASON = "arrayops compiles only ops, vjp and jvp, on tensors and Python (not NumPy) numbers"
+_WITH_REASON = (
+    {"reason": _REASON} if "reason" in signature(torch.compiler.disable).parameters else {}
+)
 
 
 def key_of(function: Any) -> Any:
@@ -65,7 +69,7 @@ def vjp(op: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     return value, lambda grad: call("pullback", key_of(op), grad, *args, **options)
 
 
-@torch.compiler.disable(reason=_REASON)  # type: ignore[untyped-decorator]
+@torch.compiler.disable(**_WITH_REASON)  # type: ignore[untyped-decorator]
 def outside_graph(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     return function(*args, **options)
 

@@ -10,7 +10,7 @@ from arrayops_numpy.addresses import at_address, span_of
 
 
 class CuPyDriver(Driver):
-    dtypes = ("float64", "float32", "float16", "bfloat16")
+    dtypes: Collection[str] = ("float64", "float32", "float16", "bfloat16")
     flushed_dtypes: Collection[str] = ("float32",)
     layouts = ("transposed", "sliced", "negative strides", "zero strides")
 
@@ -18,6 +18,10 @@ class CuPyDriver(Driver):
         super().__init__(import_module("cupy"))
         if not self.namespace.is_available():
             raise ValueError("CuPy finds no GPU")
+        try:
+            self.namespace.zeros((1,), "bfloat16").astype("float32")
+        except (TypeError, ValueError):  # CuPy has bfloat16 from release 14
+            self.dtypes = ("float64", "float32", "float16")
 
     def wrap(self, values: Array) -> Array:
         span, offset = span_of(values)

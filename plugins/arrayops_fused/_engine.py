@@ -21,6 +21,7 @@ from arrayops.plugin import (
     Shape,
     XlaCall,
 )
+from arrayops_fused._failures import decline_for
 from arrayops_fused._nests import Folding, LoopNest, copying, nests
 
 _SMALL_TEMPORARY = 2**21  # elements, which is 16 MB at most
@@ -49,10 +50,18 @@ The addresses are those of the inputs, the outputs, and each offset into the wor
 class FusedEngine(Engine):
     """A target subclasses this, and compiles one loop nest at a time."""
 
+    name: ClassVar[str]
     folding: ClassVar[Folding]
 
     @abstractmethod
     def prepare(self, nest: LoopNest) -> Launch | Decline: ...
+
+    def launch_for(self, nest: LoopNest) -> Launch | Decline:
+        """`prepare`, with a failure of the target's compiler turned into a refusal."""
+        try:
+            return self.prepare(nest)
+        except Exception as error:
+            return decline_for(self.name, error)
 
     def rewrite(self, job: Job, graph: Graph, dtypes: tuple[str, ...], result_dtype: str) -> Graph:
         return graph
@@ -108,7 +117,11 @@ class FusedPlan(NamedTuple):
     """The plan's only loop nest, if its arrays are in C order and no size affected its making."""
 
     def for_xla(self) -> XlaCall | None:
-        return self.engine.for_xla(self)
+        try:
+            return self.engine.for_xla(self)
+        except Exception as error:
+            decline_for(self.engine.name, error)
+            return None
 
     def resized(self, layouts: Sequence[Layout]) -> Plan | None:
         if (nest := self.nest) is None:
@@ -121,7 +134,7 @@ class FusedPlan(NamedTuple):
         if dense[: len(layouts)] != [*layouts]:
             return None
         nest = LoopNest(nest.graph, nest.outputs, (*dense,), (*map(resize, nest.shape),), nest.row)
-        launch = self.engine.prepare(nest)
+        launch = self.engine.launch_for(nest)
         if isinstance(launch, Decline) or launch.workspace_bytes:
             return None
         outputs = [Layout.dense(dtype, (*map(resize, shape),)) for dtype, shape, _ in self.outputs]
@@ -229,7 +242,7 @@ class _Planner:
         return _Array(len(self._inputs) + len(self._sizes) - 1, layout)
 
     def _launch(self, nest: LoopNest, arrays: Sequence[_Array], takes_numbers: bool) -> None:
-        launch, buffers = self._engine.prepare(nest), [array.buffer for array in arrays]
+        launch, buffers = self._engine.launch_for(nest), [array.buffer for array in arrays]
         if isinstance(launch, Decline):
             raise _Declined(launch.reason)
         if launch.workspace_bytes:

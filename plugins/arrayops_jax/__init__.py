@@ -1,16 +1,22 @@
 """The adapter for JAX arrays. Loading this plugin does not import JAX."""
 
 import sys
+from importlib import import_module
 
-from arrayops import hookimpl
-from arrayops.plugin import Adapter, Capabilities, Driver
+from arrayops import Decline, hookimpl
+from arrayops.plugin import Adapter, Capabilities, Driver, require_version
 
 
 @hookimpl
-def arrayops_adapter(array_type: type) -> Adapter | None:
-    jax = sys.modules.get("jax")
-    if jax is None or not issubclass(array_type, (jax.Array, jax.core.Tracer)):
+def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
+    kinds = (
+        getattr(sys.modules.get("jax"), "Array", ()),
+        getattr(sys.modules.get("jax.core"), "Tracer", ()),
+    )
+    if not issubclass(array_type, kinds):
         return None
+    if refusal := _too_old():
+        return refusal
     from arrayops_jax._adapter import ADAPTER
 
     return ADAPTER
@@ -20,15 +26,21 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
 def arrayops_driver(name: str) -> Driver | None:
     if name not in ("jax", "jax.jit"):
         return None
+    if refusal := _too_old():
+        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
     from arrayops_jax._driver import JaxDriver
 
     return JaxDriver(is_jitted=name == "jax.jit")
 
 
-def _describe() -> str:
+def _too_old() -> Decline | None:
+    return require_version("JAX", import_module("jax").__version__, "0.6")
+
+
+def _describe() -> str | Decline:
     import jax
 
-    return f"JAX {jax.__version__} on {', '.join(map(str, jax.devices()))}"
+    return _too_old() or f"JAX {jax.__version__} on {', '.join(map(str, jax.devices()))}"
 
 
 capabilities = Capabilities(describe=_describe)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from arrayops.plugin import Array, Driver
+from arrayops_jax._versions import enable_x64
 
 
 class JaxDriver(Driver):
@@ -33,7 +34,7 @@ class JaxDriver(Driver):
         # A few thousand compiled programs would exhaust Linux's limit on memory mappings.
         if next(self._cases) % 50 == 0:
             jax.clear_caches()
-        return jax.enable_x64() if "float64" in dtypes else nullcontext()
+        return enable_x64() if "float64" in dtypes else nullcontext()
 
     def compiled(self, function: Callable[..., Any]) -> Any:
         """Under `jit`, XLA sees options as constants and can fuse an op's steps."""

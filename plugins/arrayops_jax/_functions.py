@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from arrayops.plugin import Array
+from arrayops_jax._versions import check_float64, enable_x64
 
 _LANES = 16  # XLA does not vectorise a shorter loop
 
@@ -42,7 +43,7 @@ def _padded_slice(x: Array, start: int, length: int, axis: int) -> Array:
 
 def allowing(dtype: Any) -> AbstractContextManager[Any]:
     """Turn x64 on for float64. A call that float32 would get wrong needs it, whatever is set."""
-    return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
+    return enable_x64(True) if dtype == np.float64 else nullcontext()
 
 
 def _in_any_dtype(create: Callable[..., Array]) -> Callable[..., Array]:
@@ -54,6 +55,8 @@ def _in_any_dtype(create: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
+    if dtype == np.float64:
+        check_float64(x)
     with allowing(dtype):
         return jnp.astype(x, dtype)
 

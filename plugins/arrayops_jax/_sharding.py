@@ -6,6 +6,7 @@ import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from arrayops.plugin import Array, ArraySpec
+from arrayops_jax._versions import as_varying, varying_axes
 
 
 def with_automatic_sharding(
@@ -22,6 +23,8 @@ def with_automatic_sharding(
     mesh = next((each.mesh for each in shardings if each.mesh.explicit_axes), None)
     if mesh is None:
         return function(arrays, numbers)
+    if not hasattr(jax.sharding, "use_abstract_mesh"):
+        raise ValueError("arrayops needs a later JAX for explicit mesh axes; upgrade to JAX 0.9")
 
     def sharding_of(result: ArraySpec) -> NamedSharding:
         spec, taken = [None] * len(result.shape), set[str]()
@@ -40,10 +43,10 @@ def with_automatic_sharding(
 
 def varying_alike(arrays: Sequence[Array]) -> list[Array]:
     """Mark replicated arrays as varying in `shard_map`, so JAX sums their gradients over shards."""
-    axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    axes = [varying_axes(x) for x in arrays]
     every = frozenset().union(*axes)
     return [
-        x if own == every else jax.lax.pcast(x, tuple(every - own), to="varying")
+        x if own == every else as_varying(x, every - own)
         for x, own in zip(arrays, axes, strict=True)
     ]
 

@@ -1,10 +1,11 @@
 """The adapter for torch tensors, and `stable_ops`. Loading this plugin does not import torch."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
-from arrayops import hookimpl
-from arrayops.plugin import Adapter, Capabilities, Driver
+from arrayops import Decline, hookimpl
+from arrayops.plugin import Adapter, Capabilities, Driver, require_version
 
 __all__ = ["stable_ops"]
 
@@ -33,9 +34,11 @@ def stable_ops() -> Any:
 
 
 @hookimpl
-def arrayops_adapter(array_type: type) -> Adapter | None:
+def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
     if not issubclass(array_type, getattr(sys.modules.get("torch"), "Tensor", ())):
         return None
+    if refusal := _too_old():
+        return refusal
     from arrayops_torch._adapter import ADAPTER
 
     return ADAPTER
@@ -45,16 +48,22 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
 def arrayops_driver(name: str) -> Driver | None:
     if name not in ("torch", "torch.compile", "torch.cuda"):
         return None
+    if refusal := _too_old():
+        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
     from arrayops_torch._driver import DRIVERS
 
     return DRIVERS[name](sys.modules["torch"])
 
 
-def _describe() -> str:
+def _too_old() -> Decline | None:
+    return require_version("torch", import_module("torch").__version__, "2.7")
+
+
+def _describe() -> str | Decline:
     import torch
 
     gpus = [f"cuda:{i} ({torch.cuda.get_device_name(i)})" for i in range(torch.cuda.device_count())]
-    return f"torch {torch.__version__} on {', '.join(['cpu', *gpus])}"
+    return _too_old() or f"torch {torch.__version__} on {', '.join(['cpu', *gpus])}"
 
 
 capabilities = Capabilities(describe=_describe)

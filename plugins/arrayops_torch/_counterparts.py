@@ -29,12 +29,12 @@ class Counterpart(NamedTuple):
 
 def _is_within(option: Any, least: float = 1e-30, most: float = 1e30) -> bool:
     """Whether an option is a number that we take. Under torch.compile, no refusal can be caught."""
-    return isinstance(option, int | float) and least <= option <= most
+    return isinstance(option, (int, float)) and least <= option <= most
 
 
 def _has_axes(dim: Any) -> bool:
     """To torch, an empty list of axes may mean all of them."""
-    return not isinstance(dim, tuple | list) or len(dim) > 0
+    return not isinstance(dim, (tuple, list)) or len(dim) > 0
 
 
 # Elementwise ops

@@ -7,7 +7,9 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
-from arrayops_fused.cuda import _failures, _launch
+from arrayops_fused import _failures
+from arrayops_fused.cuda import _launch
+from arrayops_fused.cuda._calls import CudaError
 
 
 def on_device(x):
@@ -140,10 +142,10 @@ def test_new_sizes_and_option_values_compile_nothing(use_device):
 @pytest.mark.parametrize("step", ["load", "launch"])
 def test_a_failure_warns_once_and_portable_runs(step, device, monkeypatch):
     def fail(*args):
-        raise _failures.CudaError("it is out of order")
+        raise CudaError("it is out of order")
 
     monkeypatch.setattr(device, step, fail)
-    monkeypatch.setattr(_failures, "_has_warned", False)
+    monkeypatch.setattr(_failures, "_warned", set())
     x = cupy.zeros((4,), "float32")
     with pytest.warns(RuntimeWarning, match="cannot use fused-cuda.*out of order") as caught:
         results = [ao.sigmoid(x).get()[0], ao.softmax(x).get()[0]]

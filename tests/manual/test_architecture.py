@@ -66,11 +66,12 @@ def test_the_pages_new_op_conforms(python, tmp_path):
     assert conform(edits[-1:], f"--op softsign {both}").endswith("Passed (passed: 15).")
 
 
-def test_the_oldest_environment_pins_each_lower_bound():
+def test_the_oldest_environments_pin_each_lower_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = project["optional-dependencies"] | {"torch": []}
-    bounds = chain(project["dependencies"], *extras.values())
+    bounds = chain(project["dependencies"], *project["optional-dependencies"].values())
     tox = configparser.ConfigParser(interpolation=None)
     tox.read(ROOT / "tox.ini", "utf-8")
-    pins = [each.removesuffix(".0.*") for each in tox["testenv:oldest"]["deps"].split()]
-    assert {each.replace(">=", "==") for each in bounds} == {*pins} - {"{[shared]torch}"}
+    pins = " ".join(tox[f"testenv:{name}"]["deps"] for name in ("oldest", "oldest-others")).split()
+    assert {each.partition(",")[0].replace(">=", "==") for each in bounds} == {
+        each.removesuffix(".*").removesuffix(".0" * ("nvrtc==" in each)) for each in pins
+    }

@@ -1,25 +1,21 @@
 """Compiles a kernel with Numba, or loads it from the cache on disk."""
 
 import hashlib
-import pickle
-import sys
 from collections.abc import Callable
-from functools import cache, lru_cache
-from pathlib import Path
-from types import FunctionType
+from contextlib import suppress
+from functools import lru_cache
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
-from numba.core import caching, ccallback, serialize
+from numba.core import ccallback
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused._worker import load_in_worker
 from arrayops_fused.cpu._kernel import Kernel
 from arrayops_fused.cpu._skeletons import emit
-from arrayops_fused.cpu._target import TARGET
 
 _body: Callable[[int, int, int, int], None]
 
@@ -44,7 +40,7 @@ def _compiled(kernel: Kernel) -> Any:
     @intrinsic  # type: ignore[untyped-decorator]
     def body(typing: Any, layout: Any, addresses: Any, numbers: Any, scratch: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            _optimise_lightly(context.active_code_library)
+            _optimise_lightly(getattr(context, "active_code_library", SimpleNamespace()))
             emit(builder, kernel, *args)
 
         return _of_words(4), generate
@@ -78,7 +74,7 @@ def _tidy(module: Any) -> None:
 def without_gil(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a function of integers that releases the GIL while it runs."""
     result = numba.njit(nogil=True, no_cfunc_wrapper=True)(function)
-    result._cache = _cache_for(function)
+    _give_cache(result, function)
     result.compile(_of_words(function.__code__.co_argcount))
     result.disable_compile()
     return result  # type: ignore[no-any-return]
@@ -88,40 +84,18 @@ def c_function(function: Callable[..., Any], returns: Any = numba.void) -> Any:
     """Compile a function of integers that native code can call at its `address`."""
     signature = _of_words(function.__code__.co_argcount)
     result = ccallback.CFunc(function, (signature.args, returns), {}, {})
-    result._cache = _cache_for(function)
+    _give_cache(result, function)
     result.compile()
     return result
 
 
-def _cache_for(function: Callable[..., None]) -> Any:
-    try:
-        return _CheckedCache(function)
-    except RuntimeError:  # Numba found no folder that it can write to
-        return caching.NullCache()
+def _give_cache(compiler: Any, function: Callable[..., None]) -> None:
+    # Numba may have renamed a private name, or find no folder that it can write to.
+    with suppress(ImportError, AttributeError, RuntimeError):
+        from arrayops_fused.cpu._numba_cache import CheckedCache
 
-
-class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
-    """Uses Numba's folder but our own files, since Numba would run the code in a damaged one."""
-
-    def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(function)
-        self._file = CacheFile(self.cache_path, (function.__name__, _environment()))
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        stored = self._file.read()
-        return self._impl.rebuild(context, pickle.loads(stored)) if stored else None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        self._file.write(serialize.dumps(self._impl.reduce(result)))
+        compiler._cache = CheckedCache(function)
 
 
 def _of_words(count: int) -> Any:
     return numba.void(*[numba.int64] * count)
-
-
-@cache
-def _environment() -> tuple[str, ...]:
-    """All that compiled code depends on, beside the function's name."""
-    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return (*sources, *TARGET, numba.__version__, sys.version)

@@ -32,6 +32,7 @@ _ALIGNMENT = 256  # bytes, which is the size of the widest vector
 
 
 class CpuEngine(FusedEngine):
+    name = "fused-cpu"
     folding = Folding(is_selective=True)
     rewrite: Any = staticmethod(tabulated)
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from arrayops import Decline, hookimpl
 from arrayops.plugin import Capabilities, Engine, Request
-from arrayops_fused.cuda._failures import CudaError, decline_for
+from arrayops_fused._failures import decline_for
 
 # These kernels have never run on a GPU. So they come after the portable formula, which serves
 # every call, unless the user asks for them here or with `arrayops.use`.
@@ -30,9 +30,9 @@ def _engine_on(index: int) -> Engine | Decline:
 
         return CudaEngine(Device(index))
     except ImportError as error:
-        return decline_for(CudaError(f"it needs the extra `cuda` ({error})"))
-    except CudaError as error:
-        return decline_for(error)
+        return decline_for("fused-cuda", f"it needs the extra `cuda` ({error})")
+    except Exception as error:
+        return decline_for("fused-cuda", error)
 
 
 def _describe() -> str | Decline:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from arrayops_fused.cuda._failures import CudaError
+
+class CudaError(Exception):
+    """NVRTC or the driver has failed."""
 
 
 def checked(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:

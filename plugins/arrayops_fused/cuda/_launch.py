@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 from arrayops import Decline
 from arrayops.plugin import ITEM_SIZE
 from arrayops_fused._engine import FusedEngine, Launch
+from arrayops_fused._failures import decline_for
 from arrayops_fused._loops import Loop, is_better_along, loops_of, take_lanes
 from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._schedule import schedule
-from arrayops_fused.cuda._failures import CudaError, decline_for
+from arrayops_fused.cuda._calls import CudaError
 from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, source
 
 _WARP = 32
@@ -57,6 +58,7 @@ class _Sizes(NamedTuple):
 
 
 class CudaEngine(FusedEngine):
+    name = "fused-cuda"
     folding = Folding(piece=_FOLD_PIECE)
 
     def __init__(self, device: Device) -> None:
@@ -86,10 +88,7 @@ def _prepare(device: Device, nest: LoopNest) -> Launch | Decline:
     layout = [*sizes, *row.strides, *lanes.strides]
     for loop in (*loops, *[Loop(0, (0,) * len(dtypes))] * (MOST_LOOPS - len(loops))):
         layout.extend([loop.size, *loop.strides])
-    try:
-        return _launch(device, kernel, sizes, layout)
-    except CudaError as error:
-        return decline_for(error)
+    return _launch(device, kernel, sizes, layout)
 
 
 def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
@@ -193,7 +192,7 @@ class _Launch(NamedTuple):
                     self.function, grid, self.threads, head + middle + tail + self.padding, stream
                 )
         except CudaError as error:
-            return decline_for(error)
+            return decline_for(CudaEngine.name, error)
         return None
 
 

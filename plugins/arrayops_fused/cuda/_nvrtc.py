@@ -6,8 +6,7 @@ from cuda.bindings import nvrtc
 
 from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused._worker import load_in_worker
-from arrayops_fused.cuda._calls import checked
-from arrayops_fused.cuda._failures import CudaError
+from arrayops_fused.cuda._calls import CudaError, checked
 from arrayops_fused.cuda._source import header
 
 # Every operation is rounded as IEEE 754 says, and only a formula's own fma is fused.

@@ -100,7 +100,7 @@ def test_a_compilation_does_not_delay_it_and_is_not_lost(monkeypatch, run_formul
         return (x + 0.125,)
 
     ao.tanh(np.ones(3))  # `run_formula` calls this
-    monkeypatch.setattr(_compile, "_cache_for", lambda function: _compile.caching.NullCache())
+    monkeypatch.setattr(_compile, "_give_cache", lambda compiler, function: None)
     monkeypatch.setattr(_compile, "emit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run_formula(formula, x=np.ones(3))

@@ -115,7 +115,9 @@ def test_the_curvature_at_equal_points_survives_a_scan(wrap):
 
 @pytest.mark.parametrize(("x64", "default"), [(False, "float32"), (True, "float64")])
 def test_dtypes_with_and_without_x64(x64, default):
-    with jax.enable_x64(x64):
+    from arrayops_jax._versions import enable_x64
+
+    with enable_x64(x64):
         half = jnp.ones((1, 2), jnp.bfloat16)
         assert ao.softplus(jnp.arange(2)).dtype == default
         assert ao.cross_entropy(half, [1], weight=[1.0, 2.0]).dtype == jnp.bfloat16
@@ -157,6 +159,11 @@ def test_what_float32_cannot_hold_is_kept_without_x64(implementation):
         return ao.logsumexp(x, b=[1, 1e-50])
 
     x, times = jnp.array([0.0, 200]), jnp.array([1_700_000_001, 1_700_000_003])
+    if jax.__version_info__ < (0, 8):
+        with pytest.raises(ValueError, match="turn on jax_enable_x64"):
+            jax.jit(weighted)(x)
+        np.testing.assert_allclose(weighted(x), 84.87074535029772, rtol=2e-7)
+        return
     value, gradient = jax.jit(jax.vmap(jax.value_and_grad(weighted)))(x[None])
     assert value.dtype == gradient.dtype == weighted(x).dtype == jnp.float32
     np.testing.assert_allclose([value[0], weighted(x)], 84.87074535029772, rtol=2e-7)
@@ -246,6 +253,7 @@ def test_tiles_give_what_the_whole_does(rng, implementation):
 
 
 def test_export_with_a_symbolic_shape():
+    pytest.importorskip("jax.export")  # JAX 0.6 does not load it by itself
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, d"), "float32")
     exported = jax.export.export(jax.jit(jax.grad(lambda x: ao.logsumexp(x, -1).sum())))(spec)
     close(exported.call(jnp.zeros((2, 5))), 0.2)
@@ -255,13 +263,16 @@ def test_export_with_a_symbolic_shape():
     "kind", ["Explicit", *(pytest.param(k, marks=pytest.mark.slow) for k in ("Auto", "shard_map"))]
 )
 def test_sharded_arrays(kind, python):
+    if kind == "Explicit" and not hasattr(jax.sharding, "use_abstract_mesh"):
+        pytest.skip("this JAX is too old for explicit axes")
     printed = python(
         f"""
         import jax, numpy as np, arrayops as ao
         from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 
         jax.config.update("jax_num_cpu_devices", 4)
-        mesh = jax.make_mesh((2, 2), ("i", "j"), (getattr(AxisType, "{kind}", AxisType.Auto),) * 2)
+        kinds = (getattr(AxisType, "{kind}", AxisType.Auto),) * 2
+        mesh = jax.make_mesh((2, 2), ("i", "j"), axis_types=kinds)
         x, w = np.random.default_rng(0).uniform(1, 2, (2, 20, 20)).astype("float32")
 
         def layers(x, w):

@@ -51,6 +51,9 @@ def test_a_cheap_op_is_left_to_the_compiler_and_explain_says_so(graphs):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="an older torch compiles again for a new float"
+)
 def test_a_new_float_option_compiles_nothing_and_is_still_checked(backend):
     def model(x, beta, nu):
         y = ao.leaky_relu(ao.softplus(x, beta=beta), negative_slope=beta)
