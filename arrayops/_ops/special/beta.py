@@ -75,7 +75,8 @@ def _digamma_step(xp: Math, a: Array, b: Array) -> Array:
     # So small a b has a linear effect, and is boosted so that no term is subnormal.
     is_tiny = b < a * power_of_two(xp, -100)
     b = b * xp.where(is_tiny, _BOOST, 1.0)
-    terms = [b / ((a + j) + b) / (a + j) for j in range(shift)]
+    # `abs` keeps XLA from multiplying the two divisors, whose product could leave the range.
+    terms = [xp.abs(b / ((a + j) + b)) / (a + j) for j in range(shift)]
     big = a + shift
     x, y = 1.0 / big, 1.0 / (big + b)
     # Horner's rule also gives the series' difference between x² and y², divided by x² - y².
@@ -84,7 +85,7 @@ def _digamma_step(xp: Math, a: Array, b: Array) -> Array:
         at_y = at_y * (y * y) + coefficient
         quotient = quotient * (x * x) + at_y
     # x and y may be subnormal, which some libraries take for 0, so b is divided afresh.
-    tail = xp.log1p(b / big) + b / (big + b) * x * (0.5 + (x + y) * quotient)
+    tail = xp.log1p(xp.abs(b / big)) + b / (big + b) * x * (0.5 + (x + y) * quotient)
     return (tail + added(terms[::-1])) * xp.where(is_tiny, 1 / _BOOST, 1.0)
 
 
