@@ -69,13 +69,20 @@ class Execution:
             return self.adapter.xp.sum(x, axis=axis, keepdims=True)
 
         # The standard's own sum promises no accuracy. With halving, the error grows as log n.
-        leftover = None
-        while size > 1:
+        # A compiler may repeat additions for each use of a sum, and round the copies differently.
+        # It computes a reduction only once, so that is a graph's last step.
+        xp, leftover = self.adapter.xp, None
+        ends_in_reduction = size > 1 and "sum" in self.adapter.inaccurate_functions
+        ends_in_reduction = ends_in_reduction and self.adapter.is_traced([x])
+        while size > (4 if ends_in_reduction else 1):
             half = size // 2
             if size % 2:
                 last = x[along(axis, size - 1, size)]
                 leftover = last if leftover is None else leftover + last
             x, size = x[along(axis, 0, half)] + x[along(axis, half, 2 * half)], half
+        if ends_in_reduction:
+            parts = [x] if leftover is None else [x, leftover]
+            return xp.sum(xp.concat(parts, axis=axis), axis=axis, keepdims=True)
         return x if leftover is None else x + leftover
 
     # Tiles
