@@ -18,6 +18,7 @@ import scipy.special
 import sklearn.gaussian_process
 import startup
 import torch
+from chart import draw
 from peers import Layout
 from tables import header, judge, print_verdicts, ratio, row
 from timing import race
@@ -51,7 +52,7 @@ def table(title, ops, layout, modes):
     return ratios
 
 
-def main_shapes(ops):
+def main_shapes(ops, chart=None):
     print("\nForward / forward and backward (the forward's time in copies).")
     ratios = [
         each
@@ -60,6 +61,8 @@ def main_shapes(ops):
     ]
     judge("Main shapes, geometric mean", statistics.geometric_mean(ratios), 3.5)
     judge(f"Main shapes, least of {len(ratios)}", min(ratios), 1)
+    if chart:
+        draw(chart, [*ops], np.reshape(ratios, (2, len(ops), len(DTYPES), -1)))
 
 
 def other_layouts(ops):
@@ -156,6 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="run only these")
     parser.add_argument("--op", action="append", choices=peers.OPS, help="list only these")
+    parser.add_argument("--chart", metavar="FILE", help="also draw the main shapes' ratios")
     options = parser.parse_args()
 
     threads = len(os.sched_getaffinity(0))  # JAX has no setting, and takes them all
@@ -166,8 +170,9 @@ def main():
     print(
         f"{platform.machine()}, {threads} threads", *(f"{n} {version(n)}" for n in names), sep="; "
     )
+    parts = PARTS | {"main_shapes": partial(main_shapes, chart=options.chart)}
     for part in options.part or PARTS:
-        PARTS[part]({name: peers.OPS[name] for name in options.op or peers.OPS})
+        parts[part]({name: peers.OPS[name] for name in options.op or peers.OPS})
     return print_verdicts()
 
 

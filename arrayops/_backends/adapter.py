@@ -71,7 +71,7 @@ class Adapter:
 
     # Arrays
 
-    def unwrap(self, x: Any) -> Array:
+    def array_held_by(self, x: Any) -> Array:
         """For a container such as a Keras Variable, the array in it. That has its own adapter."""
         return x
 
@@ -108,11 +108,11 @@ class Adapter:
         for name in (*WORKING_DTYPE, "bool", "bool_"):
             if hasattr(self.namespace, name) and x.dtype == self.dtype(name.rstrip("_")):
                 return name.rstrip("_")
-        return "integer" if self.xp.isdtype(x.dtype, "integral") else str(x.dtype)
+        return "integer" if self.core_xp.isdtype(x.dtype, "integral") else str(x.dtype)
 
     def default_float(self) -> str:
         """The name of the dtype that integer input gives."""
-        return self.dtype_name(self.xp.asarray(0.0))
+        return self.dtype_name(self.core_xp.asarray(0.0))
 
     # Execution
 
@@ -155,7 +155,7 @@ class Adapter:
     # Optional parts. They are provisional, and may change in any release.
 
     @cached_property
-    def xp(self) -> Any:
+    def core_xp(self) -> Any:
         return Namespace(self)
 
     @cached_property
@@ -180,7 +180,7 @@ def cast(adapter: Adapter, x: Array, dtype: str) -> Array:
     if adapter.dtype_name(x) == dtype:
         return x
     with adapter.isolated(x):
-        return adapter.xp.astype(x, adapter.dtype(dtype))
+        return adapter.core_xp.astype(x, adapter.dtype(dtype))
 
 
 def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
@@ -188,4 +188,4 @@ def reshape(adapter: Adapter, x: Array, shape: Shape) -> Array:
     if x.ndim == len(shape) and tuple(x.shape) == shape:
         return x
     with adapter.isolated(x):  # reshaping may copy, which must happen on the device of x
-        return adapter.xp.reshape(x, shape)
+        return adapter.core_xp.reshape(x, shape)

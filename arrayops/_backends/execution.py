@@ -63,15 +63,15 @@ class Execution:
         size = x.shape[axis]
         # A compiler fuses a plain sum with its terms, but holds each level of a tree in memory.
         is_fused = is_pairwise and size != 1 and self.adapter.is_traced([x])
-        is_fused = is_fused and not self.adapter.xp.sums_badly(size)
+        is_fused = is_fused and not self.adapter.core_xp.sums_badly(size)
         # A tree would also tie a compiled graph to one value of a symbolic size.
         if is_fused or not isinstance(size, int) or size == 0:
-            return self.adapter.xp.sum(x, axis=axis, keepdims=True)
+            return self.adapter.core_xp.sum(x, axis=axis, keepdims=True)
 
         # The standard's own sum promises no accuracy. With halving, the error grows as log n.
         # A compiler may repeat additions for each use of a sum, and round the copies differently.
         # It computes a reduction only once, so that is a graph's last step.
-        xp, leftover = self.adapter.xp, None
+        xp, leftover = self.adapter.core_xp, None
         ends_in_reduction = size > 1 and "sum" in self.adapter.inaccurate_functions
         ends_in_reduction = ends_in_reduction and self.adapter.is_traced([x])
         while size > (4 if ends_in_reduction else 1):
@@ -115,7 +115,7 @@ class Execution:
                 stop = min(start + tile[axis], job.shape[axis])
                 part, operands = part.section(operands, axis, start, stop)
             parts.append(run(part, operands))
-        concat = partial(self.adapter.xp.concat, axis=axes[0])
+        concat = partial(self.adapter.core_xp.concat, axis=axes[0])
         states = [concat(list(each)) for each in zip(*parts, strict=True)]
         spec = ArraySpec(tuple(states[0].shape), job.dtype)
         return run(Job.combining(job.reducer, spec, job.axes, job.results[0].dtype), states)
@@ -127,7 +127,7 @@ class Execution:
 
         The results are allocated first, so one that cannot fit fails before any work is done.
         """
-        adapter, xp = self.adapter, self.adapter.xp
+        adapter, xp = self.adapter, self.adapter.core_xp
         joined = {
             i: self.empty(result, arrays[0])
             for i, result in enumerate(job.results)
@@ -162,7 +162,7 @@ class Execution:
         count = adapter.compiler_part.mapped_size()
         shape = result.shape if count == 1 else (count, *result.shape)
         dtype, device = adapter.dtype(result.dtype), adapter.placement(like)
-        return adapter.xp.empty(shape, dtype=dtype, device=device)
+        return adapter.core_xp.empty(shape, dtype=dtype, device=device)
 
     def would_store_pairs(self, job: Job, arrays: Sequence[Array]) -> bool:
         """A compiler fuses one pass over the features with its terms, but no sum over points."""
@@ -203,7 +203,7 @@ class Execution:
                 lambda part, operands: evaluate(adapter, part, operands, numbers), tile, job, arrays
             )
             dtypes = [adapter.dtype(dtype) for _, dtype in job.results]
-            return [*map(partial(adapter.xp.astype, copy=False), totals, dtypes)]
+            return [*map(partial(adapter.core_xp.astype, copy=False), totals, dtypes)]
         return self.in_tiles(
             run, tile_shape(tile, job.axes if job.reducer else (), limit), job, arrays
         )
@@ -212,7 +212,7 @@ class Execution:
         self, run: RunTile, tile: Shape, job: Job, arrays: Sequence[Array]
     ) -> Sequence[Array]:
         """Run a job in tiles, and add each one's parts to totals that are allocated once."""
-        adapter, xp, axes = self.adapter, self.adapter.xp, job.free_axes
+        adapter, xp, axes = self.adapter, self.adapter.core_xp, job.free_axes
         target = {"dtype": adapter.dtype(job.dtype), "device": adapter.placement(arrays[0])}
         totals = [xp.zeros(shape, **target) for shape, _ in job.results]
         job = job._replace(results=(*[ArraySpec(shape, job.dtype) for shape, _ in job.results],))
@@ -233,7 +233,7 @@ class Execution:
         if not isinstance(value, Product):
             total[(*index, ...)] += value
             return
-        xp, (left, right) = self.adapter.xp, value
+        xp, (left, right) = self.adapter.core_xp, value
         size, step = left.shape[-2], max(_TILE_SIZE * 4 // max(right.shape[-1], 1), 1)
         for start in range(0, size, step):
             rows = slice(start, min(start + step, size))

@@ -23,7 +23,7 @@ class _Math:
     """The adapter's functions in one dtype, with numbers allowed where arrays are wanted."""
 
     def __init__(self, adapter: Any, like: Array) -> None:
-        self.xp, self.dtype = adapter.xp, adapter.dtype_name(like)
+        self.xp, self.dtype = adapter.core_xp, adapter.dtype_name(like)
         self._target = {"dtype": like.dtype, "device": adapter.placement(like)}
 
     def array(self, x: Array) -> Array:
@@ -151,7 +151,7 @@ class Broadcast(_WithRule):
     def value(self, arrays: Sequence[Array]) -> Array:
         (x,) = arrays
         shape = [self.sizes.get(axis, size) for axis, size in enumerate(x.shape, -x.ndim)]
-        return self.adapter.xp.of_library("broadcast_to")(x, tuple(shape))
+        return self.adapter.core_xp.of_library("broadcast_to")(x, tuple(shape))
 
     def gradient(self, x: Array, grad: Array) -> Array:
         for axis in self.sizes:

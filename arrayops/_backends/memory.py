@@ -31,7 +31,7 @@ class Memory:
     def dtype_name(self, x: Array) -> str:
         """The adapter's name of the dtype, but with the width of an integer, as in "int64"."""
         name: str = self.adapter.dtype_name(x)
-        return f"int{self.adapter.xp.iinfo(x.dtype).bits}" if name == "integer" else name
+        return f"int{self.adapter.core_xp.iinfo(x.dtype).bits}" if name == "integer" else name
 
     def address(self, x: Array) -> int:
         """The address of the first element of an array that has a layout."""
@@ -40,7 +40,7 @@ class Memory:
 
     def allocator(self, layout: Layout) -> Callable[[Array], Array]:
         """A function that makes an array of this dense layout, on the device of a given array."""
-        adapter, xp, order = self.adapter, self.adapter.xp, layout.order
+        adapter, xp, order = self.adapter, self.adapter.core_xp, layout.order
         shape, dtype = tuple(layout.shape[axis] for axis in order), adapter.dtype(layout.dtype)
         axes = tuple(map(order.index, range(len(order))))
 

@@ -9,8 +9,8 @@ from arrayops._base.typing import Array, Shape
 class UnknownSize:
     """The size that some axes of some arrays broadcast to.
 
-    It equals any size but 0 and 1, so it passes our checks of shapes, and the library makes them
-    when the graph runs. A product of sizes has no axes to be measured along.
+    It equals any size but 0 and 1, so it passes our checks of shapes, and is simply broadcast when
+    the graph runs. A product of sizes has no axes to be measured along.
     """
 
     def __init__(self, axes: Iterable[tuple[Array, int]] = ()) -> None:

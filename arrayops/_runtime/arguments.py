@@ -151,7 +151,7 @@ def convert_direction(
         if adapter.dtype_name(value) not in dtypes:
             value = cast(adapter, value, working_dtype(*dtypes))
     if value.ndim == 0:
-        return adapter.xp.broadcast_to(value, shape)
+        return adapter.core_xp.broadcast_to(value, shape)
     if shape_of(value) != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; give it the shape {shape}")
     return value
@@ -161,7 +161,7 @@ def check_out(out: Array, adapter: Adapter, arrays: list[Array], shape: Shape, d
     """Refuse an `out` that cannot take a result of this shape and dtype."""
     if not isinstance(out, _LITERALS):
         _accept("out", out, adapter, arrays[0])
-    if isinstance(out, _LITERALS) or adapter_for(out).unwrap(out) is not out:
+    if isinstance(out, _LITERALS) or adapter_for(out).array_held_by(out) is not out:
         raise TypeError(f"out is a {type(out).__name__}; pass a writable array")
     if adapter.dtype_name(out) != dtype:
         raise TypeError(f"out has dtype {out.dtype}; give it the result's, {dtype}")
@@ -179,7 +179,7 @@ def check_out(out: Array, adapter: Adapter, arrays: list[Array], shape: Shape, d
 def new_array(adapter: Adapter, values: Any, dtype: str, like: Array) -> Array:
     """Numbers from the host, as an array on the device of `like`."""
     values = np.asarray(values)
-    xp = adapter.xp
+    xp = adapter.core_xp
     target = {"dtype": adapter.dtype(dtype), "device": adapter.placement(like)}
     with adapter.isolated(like):
         if values.ndim == 0:  # unlike a copy from the host, this does not wait for the device
@@ -197,7 +197,7 @@ def _accept(
         remedy = next((_REMEDIES[each] for each in libraries if each in _REMEDIES), _REMEDY)
         raise TypeError(f"{name} is a {type(value).__name__}; {remedy.format(name)}") from None
     try:
-        if (held := adapter.unwrap(value)) is not value:
+        if (held := adapter.array_held_by(value)) is not value:
             adapter = adapter_for(value := held)
         array = adapter.accept(value)
     except TypeError as error:

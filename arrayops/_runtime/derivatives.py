@@ -143,7 +143,7 @@ def _as_given(call: CheckedCall, name: str, given: Any, arrays: list[Array]) -> 
         return None
     spec, is_numpy = call.specs[name], call.adapter.name == "numpy"
     is_typed = is_numpy if isinstance(given, np.generic) else hasattr(given, "dtype")
-    given = adapter_for(given).unwrap(given) if is_typed else given
+    given = adapter_for(given).array_held_by(given) if is_typed else given
     if is_typed and (dtype := adapter_for(given).dtype_name(given)) in WORKING_DTYPE:
         return ArraySpec(spec.shape, dtype)
     return ArraySpec(spec.shape, WORKING_DTYPE[call.dtype])

@@ -22,7 +22,7 @@ def check_labels(
         is_outside = (plain < 0) | (plain >= class_count)
         if ignore_index is not None:
             is_outside &= plain != int(ignored_label(ignore_index))
-        if adapter.xp.any(is_outside):
+        if adapter.core_xp.any(is_outside):
             raise ValueError(
                 f"target has the label {int(labels[is_outside][0])}, out of range for "
                 f"{class_count} classes; pass 0 to {class_count - 1}, or name it as ignore_index"
@@ -36,7 +36,7 @@ def are_plain(adapter: Adapter, labels: Array, ignore_index: int | None) -> bool
 
 
 def as_plain(adapter: Adapter, labels: Array, ignore_index: int | None) -> Array:
-    xp = adapter.xp
+    xp = adapter.core_xp
     if are_plain(adapter, labels, ignore_index):
         return labels
     with adapter.isolated(labels):

@@ -63,7 +63,7 @@ class _IsolatedRunner(PlanRunner):
             return [
                 x
                 if order == sorted(order)
-                else adapter.xp.permute_dims(x, (*map(order.index, sorted(order)),))
+                else adapter.core_xp.permute_dims(x, (*map(order.index, sorted(order)),))
                 for x, order in zip(outputs, orders, strict=True)
             ]
 

@@ -63,8 +63,8 @@ def evaluate(
         elif adapter.dtype_name(x) == "integer":
             xp.position_dtype = x.dtype  # TensorFlow compares integers of one dtype only
         operands[name] = x
-    if any(map(adapter.xp.sums_badly, job.shape)) and adapter.is_recording(arrays):
-        values = ExplicitBroadcasts(xp, adapter.xp).evaluate(job.formula, operands)
+    if any(map(adapter.core_xp.sums_badly, job.shape)) and adapter.is_recording(arrays):
+        values = ExplicitBroadcasts(xp, adapter.core_xp).evaluate(job.formula, operands)
     else:
         values = job.formula(xp, **operands)
     return [
@@ -87,7 +87,7 @@ def _evaluate_tile(adapter: Adapter, job: Job, arrays: Sequence[Array]) -> list[
     results = []
     for value, (shape, dtype) in zip(values, job.results, strict=True):
         if isinstance(value, Product) and not job.sums_in_place:
-            value = adapter.xp.matmul(*value)
+            value = adapter.core_xp.matmul(*value)
         is_deferred = isinstance(value, Product)
         results.append(
             value if is_deferred else cast(adapter, reshape(adapter, value, shape), dtype)
@@ -115,7 +115,7 @@ class _LibraryMath(Math):
 
     def __init__(self, adapter: Adapter, job: Job, like: Array) -> None:
         super().__init__(job.dtype)
-        self._adapter, self._xp, self._job = adapter, adapter.xp, job
+        self._adapter, self._xp, self._job = adapter, adapter.core_xp, job
         self._dtype, self._device = adapter.dtype(job.dtype), adapter.placement(like)
         self.position_dtype: Any = None
         self._rounded: list[tuple[Array, Array]] = []

@@ -19,7 +19,7 @@ def may_leave_float32(x: Array) -> bool:
         return False
     if not can_read(adapter, x):
         return True
-    xp = adapter.xp
+    xp = adapter.core_xp
     with adapter.isolated(x):
         size = xp.abs(x)
         is_tiny = (size < SMALLEST_NORMAL["float32"]) & (size > 0.0)
@@ -29,7 +29,7 @@ def may_leave_float32(x: Array) -> bool:
 def may_be_rounded(x: Array, dtype: str) -> bool:
     """Whether an array may hold an integer that is no float of this dtype."""
     adapter = adapter_for(x)
-    xp, limit = adapter.xp, _WHOLE_UP_TO[dtype]
+    xp, limit = adapter.core_xp, _WHOLE_UP_TO[dtype]
     if adapter.dtype_name(x) != "integer" or xp.iinfo(x.dtype).max < limit:
         return False
     if not can_read(adapter, x):
@@ -41,7 +41,7 @@ def may_be_rounded(x: Array, dtype: str) -> bool:
 def split_integers(x: Array) -> tuple[Array, Array]:
     """Two integer arrays whose sum is x. A float as wide as those integers holds each exactly."""
     adapter = adapter_for(x)
-    xp, signed = adapter.xp, adapter.dtype("int64")
+    xp, signed = adapter.core_xp, adapter.dtype("int64")
     with adapter.isolated(x):
         # torch has no arithmetic on most unsigned dtypes. Wrapping around keeps the low bits.
         whole, is_large = xp.astype(x, signed), abs(cast(adapter, x, "float32")) >= 2.0**23

@@ -45,7 +45,7 @@ def states_before(adapter: Adapter, scan: Scan, steps: Step, axis: int, reverse:
 
     The result has the shape of `steps[-1]`. The other arrays in `steps` must broadcast to it.
     """
-    xp = adapter.xp
+    xp = adapter.core_xp
     is_fixed = adapter.compiler_part.can_branch_on(steps[0].shape[axis])
     forward = partial(_forward, xp) if is_fixed else partial(_forward_at_any_length, adapter)
     if not reverse:
@@ -75,7 +75,7 @@ def _forward_at_any_length(adapter: Adapter, scan: Scan, steps: Step, axis: int)
     Each level ends in steps of zeros, which no earlier entry sees. It has two entries or more,
     since a tracer would ask whether a size is 1.
     """
-    xp, size, device = adapter.xp, steps[0].shape[axis], adapter.placement(steps[0])
+    xp, size, device = adapter.core_xp, steps[0].shape[axis], adapter.placement(steps[0])
     take = partial(xp.take, axis=axis)
     zero = xp.full((), 0.0, dtype=steps[0].dtype, device=device)
     steps = [

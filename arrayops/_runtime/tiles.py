@@ -70,7 +70,7 @@ def transposed(tile: Tile, x: Array, axis: int = -1) -> Array:
     """x with `axis` and the one before it swapped. torch's older vmap can batch only `permute`."""
     order = [*range(x.ndim)]
     order[axis - 1], order[axis] = order[axis], order[axis - 1]
-    return tile.adapter.xp.permute_dims(x, tuple(order))
+    return tile.adapter.core_xp.permute_dims(x, tuple(order))
 
 
 def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
@@ -83,7 +83,7 @@ def summed_to(tile: Tile, x: Array, shape: Shape) -> Array:
 
 def accurate_product(tile: Tile, a: Array, b: Array) -> Array:
     """a @ b, as a tree of short products. The library's own error grows with the inner size."""
-    adapter, xp, size = tile.adapter, tile.adapter.xp, a.shape[-1]
+    adapter, xp, size = tile.adapter, tile.adapter.core_xp, a.shape[-1]
     if not all(type(n) is int for n in (*a.shape, *b.shape)) or size <= _RUN:
         return xp.matmul(a, b)
     runs, outputs = size // _RUN, math.prod(a.shape[:-1]) * b.shape[-1]

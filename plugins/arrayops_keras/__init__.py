@@ -43,7 +43,7 @@ def loss(op: Callable[..., Any], /, **options: Any) -> Any:
 
 
 class _KerasAdapter(Adapter):
-    def unwrap(self, x: Any) -> Any:
+    def array_held_by(self, x: Any) -> Any:
         if isinstance(x, self.namespace.KerasTensor):
             raise TypeError(
                 "a KerasTensor, which has no values; call the op inside a layer, as in "

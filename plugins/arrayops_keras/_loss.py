@@ -41,11 +41,13 @@ class Loss(keras.Loss):  # type: ignore[misc]
             return ops.mean(terms, axis=-1) if len(terms.shape) > 1 else terms
         # Keras has made the labels floats, so only their shape tells them from probabilities.
         axis = self._options.get("axis", -1)
-        if len(y_true.shape) == len(y_pred.shape) and y_true.shape[axis] == 1 != y_pred.shape[axis]:
+        is_like_logits = isinstance(axis, int) and len(y_true.shape) == len(y_pred.shape)
+        if is_like_logits and y_true.shape[axis] == 1 != y_pred.shape[axis]:
             y_true = ops.squeeze(y_true, axis)
         if len(y_true.shape) < len(y_pred.shape):
             y_true = ops.cast(y_true, "int32")
-        return op(y_pred, y_true, reduction="none", **self._options)
+        options = self._options | {"axis": tuple(axis) if isinstance(axis, list) else axis}
+        return op(y_pred, y_true, reduction="none", **options)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "op": self._op, **self._options}

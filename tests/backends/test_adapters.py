@@ -118,7 +118,7 @@ def test_the_manual_lists_every_function_that_the_core_calls():
     for folder in ("_backends", "_runtime", "_ops"):
         for path in (ROOT / "arrayops" / folder).rglob("*.py"):
             text = path.read_text("utf-8")
-            if re.search(r"adapter\.xp|class Namespace|class Adapter", text):
+            if re.search(r"core_xp|class Namespace|class Adapter", text):
                 called |= {*re.findall(r"(?:xp|self)\.(\w+)\b", text)}
     manual = (ROOT / "docs" / "adapters.md").read_text("utf-8")
     listed = {
@@ -133,7 +133,7 @@ def test_the_manual_lists_every_function_that_the_core_calls():
 def test_these_plugins_need_no_provisional_name(name):
     for path in (ROOT / "plugins" / f"arrayops_{name}").glob("*.py"):
         text = path.read_text("utf-8")
-        assert not re.search(r"_part\b|\.xp\b", text)
+        assert not re.search(r"_part\b|core_xp", text)
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.ImportFrom) and node.module == "arrayops.plugin":
                 assert {each.name for each in node.names} <= {*plugin.__all__}

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+import arrayops as ao
 from arrayops.conformance import assert_conforms
 
 
@@ -79,6 +80,19 @@ def test_a_norms_arrays_go_by_position_and_are_neutral_if_the_case_has_none(func
     text = report(function, "layer_norm", checks=["values"])
     assert "raises an error" not in text
     assert int(re.search(r"of (\d+) cases failed", text)[1]) > 5
+
+
+def test_a_parameter_with_a_number_for_its_default_is_not_given_the_weight():
+    def rms(x, epsilon=1e-6):
+        return ao.rms_norm(x, eps=epsilon)
+
+    assert_conforms(rms, "rms_norm", dtypes=["float32"], checks=["values"])
+
+
+def test_a_value_that_is_wrong_only_under_autodiff_fails():
+    pytest.importorskip("torch")
+    text = report(lambda x: ao.tanh(x) + x.requires_grad, "tanh", backend="torch")
+    assert "value from vjp" in text
 
 
 def test_the_remedy_is_given_when_all_is_skipped():

@@ -58,4 +58,6 @@ def test_it_runs_an_example_and_the_command(way, clone, tmp_path):
 def test_the_readmes_first_command(clone):
     command = re.search(r"^```sh\n(.*)", (clone / "README.md").read_text("utf-8"), re.M)[1]
     printed = run("sh", "-c", command, cwd=clone)
-    assert re.search(r"^bfloat16: 9\d\.\d% right, on fused-cpu$", printed, re.M)
+    assert re.search(
+        r"^JAX's logsumexp +100% +0% +\d+ ms\narrayops +0% +9\d% +\d+ ms$", printed, re.M
+    )

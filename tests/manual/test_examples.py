@@ -27,6 +27,30 @@ def test_digits_train_as_well_in_bfloat16(implementation):
     assert backends == {implementation}
 
 
+def test_left_to_right_finds_the_stages_where_the_usual_gradient_is_nan():
+    model = example("left_to_right")
+    _, readings, guess = model["simulate"]()
+    readings, moves = readings[:, :3], model["MOVES"]
+
+    def chances(step):
+        return np.asarray(model["improve"](guess, readings, step)[1])
+
+    # The forward-backward algorithm, on probabilities that are scaled at each time.
+    evidence = norm.pdf(readings[..., None], guess, model["NOISE"])
+    forward, backward = [np.eye(len(moves))[0] * evidence[0]], [np.ones_like(evidence[0])]
+    for seen, later in zip(evidence[1:], evidence[:0:-1], strict=True):
+        for states, new in [
+            (forward, forward[-1] @ moves * seen),
+            (backward, (backward[-1] * later) @ moves.T),
+        ]:
+            states.append(new / new.sum(-1, keepdims=True))
+    wanted = np.array(forward) * backward[::-1]
+    wanted /= wanted.sum(-1, keepdims=True)
+
+    np.testing.assert_allclose(chances(model["our_step"]), wanted, atol=2e-3)
+    assert np.isnan(chances(model["usual_step"])).any()
+
+
 def test_the_terrains_process_is_scikit_learns_and_no_other_order_is_likelier():
     terrain = example("terrain")
     cells, heights = terrain["load"]()

@@ -54,7 +54,7 @@ def _shortcut(op: Op, specs: Specs, options: Arguments, tile: Tile) -> Callable[
 
 def _by_product(tile: Tile, dtype: str, a: Array, b: Array) -> Array | None:
     """The library's product of the shifted exponentials. float64 hides its rounding errors."""
-    adapter, xp = tile.adapter, tile.adapter.xp
+    adapter, xp = tile.adapter, tile.adapter.core_xp
 
     def shifted(x: Array, axis: int) -> tuple[Array, Array]:
         wide = cast(adapter, x, "float64")

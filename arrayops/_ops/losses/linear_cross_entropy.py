@@ -35,7 +35,7 @@ class _Layer:
         # Axes of unknown size cannot be parted again once they are joined, so they stay apart.
         self.has_known_sizes = not any(map(is_unknown, arrays["hidden"].shape[:-1]))
         token_ndim = token_ndim if self.has_known_sizes else min(token_ndim, 1)
-        self.tile, self.xp, self._token_ndim = tile, tile.adapter.xp, token_ndim
+        self.tile, self.xp, self._token_ndim = tile, tile.adapter.core_xp, token_ndim
         self._options = {"axis": (-1,), "where": None, "weight": None, **dict(options)}
         self._options |= {"reduction": "none", "reduced_ndim": 2}
         matrices = {name: self.as_matrix(x, name) for name, x in arrays.items()}

@@ -122,7 +122,7 @@ class _TimesColumns(radial.Radial, PairSum):
 def _shortcut(
     times_columns: Op, op: Op, specs: Specs, options: Arguments, tile: Tile
 ) -> Callable[..., Array] | None:
-    count, xp = specs["v"].shape[-1], tile.adapter.xp
+    count, xp = specs["v"].shape[-1], tile.adapter.core_xp
     if tile.backend == "portable" or "x_rest" in specs or not 1 < count <= 4 * len(_COLUMNS):
         return None
 

@@ -39,7 +39,7 @@ def _by_strips(tile: Tile, op: Op, options: Arguments, x: Array, **others: Array
         pairs(slice(None), slice(None)).shape,
         options.get("dtype", adapter.dtype_name(x)),
     )
-    result = adapter.xp.empty(shape, dtype=adapter.dtype(dtype), device=adapter.placement(x))
+    result = adapter.core_xp.empty(shape, dtype=adapter.dtype(dtype), device=adapter.placement(x))
     width = _SIDE * max(_MOST_PAIRS // (_SIDE * _SIDE * max(math.prod(shape[:-2]), 1)), 1)
     for start in range(0, shape[-1], _SIDE):
         rows = slice(start, start + _SIDE)

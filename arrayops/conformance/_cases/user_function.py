@@ -36,14 +36,11 @@ class UserFunction:
         )
         """Whether the signature is unknown or has **kwargs, so any option might be accepted."""
         self._op_signature = inspect.signature(op)
+        pairs = zip(_positional(self._op_signature), _positional(self._signature), strict=False)
         self._by_position = {
             ours: theirs
-            for ours, theirs in zip(
-                *map(_positional, (self._op_signature, self._signature)), strict=False
-            )
-            if ours in _NEUTRAL
-            and ours in self._defaults
-            and theirs not in (*self._defaults, *_ALIASES.values())
+            for ours, theirs in pairs
+            if ours in _NEUTRAL.keys() & self._defaults.keys() and self._may_be_array(theirs)
         }
         """Its own name for each optional array that it takes at the same position as the op."""
 
@@ -85,6 +82,13 @@ class UserFunction:
     def _has(self, name: str) -> bool:
         parameter = self._signature.parameters.get(name) if self._signature else None
         return parameter is not None and parameter.kind != parameter.POSITIONAL_ONLY
+
+    def _may_be_array(self, name: str) -> bool:
+        """Whether a parameter is none of the op's, and has no default but None."""
+        assert self._signature
+        is_ours = name in (*self._defaults, *_ALIASES.values())
+        default = self._signature.parameters[name].default
+        return not is_ours and (default is None or self._requires(name))
 
     def _requires(self, name: str) -> bool:
         assert self._signature

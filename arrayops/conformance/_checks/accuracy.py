@@ -36,8 +36,6 @@ def _reverse_mode(trial: Trial) -> None:
     oracle, call = trial.oracle, trial.call()
     cotangent = trial.wrap(oracle.cotangent)
     results, pullback = call.vjp()
-    if not trial.op_under_test.user_function:  # its value's error would hide its gradient's
-        trial.judge("value from vjp", 0, results[0], oracle.values[0])
     trial.judge_each(
         "gradient" if trial.op_under_test.user_function else "vjp",
         1,
@@ -47,6 +45,8 @@ def _reverse_mode(trial: Trial) -> None:
     if "reverse" in trial.library.modes:
         got = trial.library.gradients(call.function, call.primals, [cotangent])
         trial.judge_each("native gradient", 1, got, oracle.gradients())
+    # This comes last, so that a small error in the value cannot hide a NaN in a gradient.
+    trial.judge("value from vjp", 0, results[0], oracle.values[0])
 
 
 def _jvp(trial: Trial, name: str) -> None:

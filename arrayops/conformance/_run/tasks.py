@@ -96,7 +96,9 @@ class Task:
     @property
     def known_failure(self) -> str | None:
         """The backend's reason, if it declares this task as a known failure."""
-        for each in self.target.known_failures if self.function is None else ():
+        if self.function or self.extension:  # it declares them of our ops alone
+            return None
+        for each in self.target.known_failures:
             pairs = ((each.op, self.op), (each.dtype, self.dtype), (each.check, self.check))
             if all(declared in (None, ours) for declared, ours in pairs):
                 return each.reason

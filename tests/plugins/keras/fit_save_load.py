@@ -67,6 +67,10 @@ def check_variables_and_losses():
     with pytest.raises(TypeError, match="smoothing"):
         arrayops_keras.loss(ao.cross_entropy, smoothing=0.1)
 
+    even = np.full((2, 2, 3), 1 / 6, "float32")
+    over_two = arrayops_keras.loss(ao.cross_entropy, axis=(1, 2))
+    np.testing.assert_allclose(as_numpy(over_two(even, even)), np.log(6), 1e-6)
+
     logits, weights, theirs = X[:, :3], abs(X[:, 3]), keras.losses
     one_hot = np.eye(3, dtype="float32")[LABELS]
     for op, peer, target, prediction in [

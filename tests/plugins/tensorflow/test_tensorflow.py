@@ -166,6 +166,11 @@ def test_a_jacobian_and_a_vectorized_map(rng):
     np.testing.assert_allclose(tf.vectorized_map(ao.softmax, tf.stack([x, x]))[1], y, rtol=1e-14)
 
 
+def test_a_gradient_inside_a_vectorized_map_keeps_the_rule():
+    got = tf.vectorized_map(lambda x: gradient(ao.tanh, x), tf.constant([[-1e10, 0.0]]))
+    assert got.numpy().tolist() == [[0, 1]]
+
+
 def test_a_gradient_through_a_while_loop():
     def thrice(x):
         for _ in tf.range(3):
