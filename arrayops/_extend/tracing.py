@@ -232,7 +232,7 @@ def refusal(name: str, formula: Any, problem: str, line: int | None = None) -> T
 
 
 def _code(formula: Any) -> Any:
-    return getattr(inspect.array_held_by(formula), "__code__", None)
+    return getattr(inspect.unwrap(formula), "__code__", None)
 
 
 def _located(name: str, formula: Any, error: Exception) -> TypeError:

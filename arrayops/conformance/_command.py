@@ -39,12 +39,13 @@ def _own_stdout() -> TextIO:
 
     C code and child processes write there directly, and C may do so only as the process exits.
     """
+    stdout: Any = sys.stdout
     if sys.stdout is not sys.__stdout__:
         return sys.stdout
-    sys.stdout.flush()
+    stdout.flush()
     copy = os.dup(1)
     os.dup2(2, 1)
-    return open(copy, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)
+    return open(copy, "w", encoding=stdout.encoding, errors="backslashreplace", closefd=False)
 
 
 def _tasks(options: Namespace) -> list[Task]:

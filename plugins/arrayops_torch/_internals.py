@@ -23,7 +23,7 @@ def _needs(names: str, otherwise: Any) -> Callable[[Function], Function]:
         for name in names.split():
             pkgutil.resolve_name(f"torch.{name}")
     except (ImportError, AttributeError):
-        return lambda function: otherwise  # type: ignore[no-any-return]
+        return lambda function: otherwise
     return lambda function: function
 
 

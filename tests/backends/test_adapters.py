@@ -44,7 +44,8 @@ def adapt():
         ao.register_backend(SimpleNamespace(arrayops_adapter=hook), name="plain", priority=1)
 
     yield register
-    ao.unregister_backend("plain")
+    if "plain" in ao.backends():
+        ao.unregister_backend("plain")
 
 
 def plain(values, dtype="float64"):
@@ -124,7 +125,8 @@ def test_the_manual_lists_every_function_that_the_core_calls():
     listed = {
         *re.findall(r"`(\w+)`", manual.partition("## The namespace")[2].partition("\n## ")[0])
     }
-    standard = {name for name in called if callable(getattr(np, name, None))} - {"dtype", "call"}
+    ours = {"array", "dtype", "gradient", "tile"}  # our own members that NumPy also has
+    standard = {name for name in called if callable(getattr(np, name, None))} - ours
     assert {"where", "arange", "cumulative_sum"} <= standard
     assert standard - listed == set()
 

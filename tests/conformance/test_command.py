@@ -369,4 +369,4 @@ def test_the_page_is_self_contained_and_keeps_a_plugins_words_as_text(command, b
     links = {given["href"] for tag, given in tags if tag == "a"}
     assert links == {f"#{given['id']}" for _, given in tags if "id" in given} != set()
     plots = [given["aria-label"] for tag, given in tags if tag == "svg"]
-    assert plots == ["sigmoid: value"]
+    assert plots == ["sigmoid: value", "sigmoid: derivative"]

@@ -21,9 +21,8 @@ def with_driver(python, tmp_path):
     library = tmp_path / "libcuda.so.1"
     flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(["gcc", *flags, HERE / "mock_driver.c", "-o", library], check=True)
-    return lambda source, **variables: python(
-        PRELUDE + source, LD_LIBRARY_PATH=tmp_path, ARRAYOPS_CACHE_DIR=tmp_path, **variables
-    ).splitlines()
+    usual = {"LD_LIBRARY_PATH": tmp_path, "ARRAYOPS_CACHE_DIR": tmp_path, "ARRAYOPS_FUSED_CUDA": 1}
+    return lambda source, **variables: python(PRELUDE + source, **usual, **variables).splitlines()
 
 
 def test_each_device_gets_its_own_code_context_and_stream(with_driver):

@@ -115,8 +115,9 @@ class Report:
     def subject(self) -> str | None:
         """The name of the user's function or op, if the report is of one."""
         for task in self.results:
-            user = task.op_under_test.user_function
-            return user.name if user else task.extension and task.op
+            if user := task.op_under_test.user_function:
+                return user.name
+            return task.op if task.extension else None
         return None
 
     def worst_first(self) -> list[tuple[Task, Result]]:

@@ -278,7 +278,7 @@ def test_it_compiles_with_no_folder_for_the_cache(monkeypatch):
     def refuse(locator):
         raise PermissionError  # which a folder's mode would not do for root
 
-    monkeypatch.setattr(_compile.caching._CacheLocator, "ensure_cache_path", refuse)
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
     assert _compile.c_function(lambda word: None).ctypes(0) is None
 
 
