@@ -21,8 +21,10 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 }
 
 int cuModuleLoadData(uintptr_t* module, const unsigned char* image) {
-  *module = current + 100;  // byte 49, in the ELF header's flags, is the architecture
-  return memcmp(image, "\177ELF", 4) ? 200 : SAY("load sm_%d in %lu\n", image[49], current);
+  *module = current + 100;
+  // The architecture is in the ELF header's flags. CUDA 13 has moved it by one byte.
+  int architecture = image[image[8] > 7 ? 49 : 48];
+  return memcmp(image, "\177ELF", 4) ? 200 : SAY("load sm_%d in %lu\n", architecture, current);
 }
 
 int cuModuleGetFunction(uintptr_t* function, uintptr_t module, const char* name) {
