@@ -55,8 +55,8 @@ def arrayops_implementation(request: Request) -> Implementation | Engine | Decli
 
 
 @hookspec(firstresult=True)
-def arrayops_driver(name: str) -> Driver | None:
+def arrayops_driver(name: str) -> Driver | Decline | None:
     """Return the conformance kit's driver for `--backend NAME`, or None if it is not yours.
 
-    Raise ImportError or ValueError if it is yours and cannot run here.
+    If it is yours and cannot run here, return a `Decline`, or raise ImportError or ValueError.
     """

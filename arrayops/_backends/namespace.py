@@ -20,7 +20,7 @@ class MissingFunction(TypeError, AttributeError):
 
 
 class Namespace:
-    """It also leaves out `device=None`, and takes shapes that have unknown sizes."""
+    """An adapter's functions, which also take `device=None` and shapes with unknown sizes."""
 
     def __init__(self, adapter: Any) -> None:
         self._adapter = adapter

@@ -84,6 +84,8 @@ class Backend:
     def driver(self, name: str) -> Driver | None:
         """Its errors reach the caller, who asked for this library by name."""
         driver = self._hooks.arrayops_driver(name=name)
+        if isinstance(driver, Decline):
+            raise ValueError(f"{name} cannot be checked: {driver.reason}")
         if driver is None or isinstance(driver, Driver):
             return driver
         raise ValueError(f"backend {self.name!r} gave {driver!r} for {name}, which is no Driver")

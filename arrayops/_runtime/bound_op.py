@@ -28,7 +28,7 @@ class BoundOp(ABC):
     aligned: Mapping[str, Shape] | None = field(default=None, kw_only=True)
     """If given, the arrays come in the caller's shapes, and these are the aligned ones."""
     fixed: Collection[str] = field(default=(), kw_only=True)
-    """The options that come as arrays, and any labels that `has_labels` does not tell of."""
+    """For a step of a formula, the arrays that have no derivative: its options and its labels."""
 
     @abstractmethod
     def run(

@@ -52,7 +52,7 @@ class _IsolatedRunner(PlanRunner):
     """For an adapter with no memory part, whose `buffer` or `stream` may depend on `isolated`."""
 
     def _stored(self, layout: Layout) -> Layout:
-        """Its `permute_dims` may copy, so the axes are put in order only after the run."""
+        """The library's `permute_dims` may copy, so an output is permuted only after the run."""
         return Layout.dense(layout.dtype, tuple([layout.shape[axis] for axis in layout.order]))
 
     def __call__(self, adapter: Adapter, arrays: Sequence[Array]) -> Sequence[Array] | Decline:

@@ -19,11 +19,11 @@ def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
 
 
 @hookimpl
-def arrayops_driver(name: str) -> Driver | None:
+def arrayops_driver(name: str) -> Driver | Decline | None:
     if name != "dask":
         return None
     if refusal := _too_old():
-        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
+        return refusal
     from arrayops_dask._driver import DaskDriver
 
     return DaskDriver()

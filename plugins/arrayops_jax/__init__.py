@@ -23,11 +23,11 @@ def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
 
 
 @hookimpl
-def arrayops_driver(name: str) -> Driver | None:
+def arrayops_driver(name: str) -> Driver | Decline | None:
     if name not in ("jax", "jax.jit"):
         return None
     if refusal := _too_old():
-        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
+        return refusal
     from arrayops_jax._driver import JaxDriver
 
     return JaxDriver(is_jitted=name == "jax.jit")

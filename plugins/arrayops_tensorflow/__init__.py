@@ -23,11 +23,11 @@ def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
 
 
 @hookimpl
-def arrayops_driver(name: str) -> Driver | None:
+def arrayops_driver(name: str) -> Driver | Decline | None:
     if name not in ("tensorflow", "tensorflow.function", "tensorflow.xla"):
         return None
     if refusal := _too_old():
-        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
+        return refusal
     from arrayops_tensorflow._driver import TensorFlowDriver
 
     return TensorFlowDriver(compiler=name.partition(".")[2])

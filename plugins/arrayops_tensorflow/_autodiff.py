@@ -70,7 +70,8 @@ def _gradient_function(op: Differentiable, inputs: Sequence[Any]) -> Any:
     """TensorFlow keeps this function for ever, so only the graph may hold the op and its inputs."""
     rule = _Rule(op, inputs)
     graph = tf.compat.v1.get_default_graph()
-    graph.arrayops_rules = [*getattr(graph, "arrayops_rules", ()), rule]
+    graph.arrayops_rules = getattr(graph, "arrayops_rules", [])
+    graph.arrayops_rules.append(rule)
     reference = weakref.ref(rule)
 
     @tf.autograph.experimental.do_not_convert

@@ -45,14 +45,14 @@ def arrayops_adapter(array_type: type) -> Adapter | Decline | None:
 
 
 @hookimpl
-def arrayops_driver(name: str) -> Driver | None:
+def arrayops_driver(name: str) -> Driver | Decline | None:
     if name not in ("torch", "torch.compile", "torch.cuda"):
         return None
     if refusal := _too_old():
-        raise ValueError(f"{name} cannot be checked: {refusal.reason}")
+        return refusal
     from arrayops_torch._driver import DRIVERS
 
-    return DRIVERS[name](sys.modules["torch"])
+    return DRIVERS[name](import_module("torch"))
 
 
 def _too_old() -> Decline | None:

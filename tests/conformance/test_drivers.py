@@ -135,6 +135,11 @@ def test_a_faulty_driver_is_refused(conform, field, value, message):
     assert (status, message in text) == (2, True)
 
 
+def test_a_driver_that_declines_gives_its_reason(conform):
+    status, text = conform(1.0, ao.Decline("it is too old"))
+    assert (status, "mine cannot be checked: it is too old" in text) == (2, True)
+
+
 def test_a_check_that_was_asked_for_is_not_dropped_in_silence(conform):
     status, text = conform(1.0, None, backend="numpy")
     assert (status, "1 skipped: numpy has no autodiff" in text) == (0, True)

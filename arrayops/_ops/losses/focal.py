@@ -82,7 +82,7 @@ def _slope_times_loss(xp: Math, logits: Array, target: Array) -> Array:
     return product(xp, _log_miss_slope(s), _cross_entropy(xp, s))
 
 
-# It is an op of its own, since autodiff's steps through it would underflow for a tiny cotangent.
+# This product has its own rule, since autodiff's steps would underflow for a tiny cotangent.
 _SLOPE_TIMES_LOSS = elementwise(_slope_times_loss)
 
 

@@ -87,9 +87,8 @@ class Report:
                 declined = ", less the cases that it declined" * bool(result.declined)
                 remarks[f"ran on {', '.join(sorted(result.ran))}{declined}"] += 1
                 for reason in result.skip_reasons:
-                    remarks[
-                        f"partly {'' if reason.startswith(NOT_CHECKED) else 'skipped: '}{reason}"
-                    ] += 1
+                    gap = reason if reason.startswith(NOT_CHECKED) else f"skipped: {reason}"
+                    remarks[f"partly {gap}"] += 1
             else:
                 remarks[f"skipped: {result.skip_reason}"] += 1
             if result.status == "known failure":
@@ -114,11 +113,10 @@ class Report:
     @property
     def subject(self) -> str | None:
         """The name of the user's function or op, if the report is of one."""
-        for task in self.results:
-            if user := task.op_under_test.user_function:
-                return user.name
-            return task.op if task.extension else None
-        return None
+        task = next(iter(self.results), None)
+        if task and (user := task.op_under_test.user_function):
+            return user.name
+        return task.op if task and task.extension else None
 
     def worst_first(self) -> list[tuple[Task, Result]]:
         """The checks that failed."""
