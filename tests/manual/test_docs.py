@@ -65,7 +65,9 @@ def test_the_scripts_that_commands_name_exist():
 
 def test_jaxs_counterparts_agree_on_ordinary_input():
     x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 5)).astype(np.float32)
-    for name, counterpart in runpy.run_path(ROOT / "benchmarks" / "counterparts.py")["JAX"].items():
+    for name, counterpart in runpy.run_path(str(ROOT / "benchmarks" / "counterparts.py"))[
+        "JAX"
+    ].items():
         op = getattr(ao, name)
         data = {"logit": [x], "log1mexp": [-x], "log_beta": [x, y]}.get(
             name, [4 * x - 2, y][: len(OPS[name].data)]
@@ -112,7 +114,7 @@ def test_the_signatures_are_those_of_the_ops():
 
 
 def test_the_readmes_table_of_wrong_answers_is_the_scripts():
-    table = runpy.run_path(ROOT / "benchmarks" / "wrong_answers.py")["table"]()
+    table = runpy.run_path(str(ROOT / "benchmarks" / "wrong_answers.py"))["table"]()
     assert table in (ROOT / "README.md").read_text("utf-8")
 
 
@@ -125,7 +127,7 @@ def test_the_accuracy_script_starts_as_a_command():
 
 def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    script = runpy.run_path(ROOT / "benchmarks" / "accuracy.py")
+    script = runpy.run_path(str(ROOT / "benchmarks" / "accuracy.py"))
     with np.errstate(all="ignore"):
         worst = script["measure"]("sigmoid", script["FLOAT32"])
     error, has_nan = worst[1, "arrayops"]

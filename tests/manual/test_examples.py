@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 
 def example(name, run_name=None):
-    return runpy.run_path(EXAMPLES / f"{name}.py", run_name=run_name)
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name=run_name)
 
 
 def test_digits_train_as_well_in_bfloat16(implementation):
