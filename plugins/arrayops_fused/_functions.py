@@ -123,7 +123,7 @@ def expm1(x: Array) -> Array:
 def gaussian(x: Array, factor: Array) -> Array:
     form, half = _FORMATS[x.tracer.working_dtype], -0.5 * x
     rounded = half * x
-    error = x.tracer.call("exact_fma", half, x, -rounded)
+    error = x.tracer.call("product_error", half, x, rounded)
     k, power = _power_of_two(rounded, _GAUSSIAN_HEADROOM)
     r = fma(k, -form.ln2_high, rounded) + fma(k, -form.ln2_low, error)
     return _scaled_series(r, _GAUSSIAN_HEADROOM) * (factor * power)

@@ -20,7 +20,7 @@ _ZERO = Node("constant", "float", detail=(0.0).hex())
 class _Lowering(Tracer):
     primitives = Tracer.primitives | {
         "fma": _PRODUCT_AND_SUM,  # x·y + z, rounded once where the hardware can
-        "exact_fma": _PRODUCT_AND_SUM,  # the same, rounded once on any hardware
+        "product_error": _PRODUCT_AND_SUM,  # x·y - z exactly, where z is x·y rounded
         "row_dot": {("float", "float"): "float"},  # the sum of products along the row
         # An int is unsigned, and as wide as a float.
         "bitcast": {("float",): "int", ("int",): "float"},

@@ -7,13 +7,14 @@ element gets the same arithmetic in any lane, and so the same bits.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from arrayops.plugin import ITEM_SIZE, Node
-from arrayops_fused.cpu._target import CONVERTS_BFLOAT16
+from arrayops_fused.cpu._target import CONVERTS_BFLOAT16, HAS_FMA
 
 Value: TypeAlias = Any
 """An LLVM value."""
@@ -107,10 +108,30 @@ class Vectors:
         if node.op in _COMPARISONS:
             compare = builder.icmp_unsigned if args[0].type == self._ints else builder.fcmp_ordered
             return compare(_COMPARISONS[node.op], *args)
+        if node.op == "product_error":
+            return self._product_error(*args)
         if node.op in _INTRINSICS:
             return self.apply(node.op, *args)
         names = _ON_ANY | (_ON_FLOATS if node.kind == "float" else _ON_INTS)
         return getattr(builder, names[node.op])(*args)
+
+    def _product_error(self, x: Value, y: Value, rounded: Value) -> Value:
+        b = self.builder
+        error = b.fneg(rounded)
+        if HAS_FMA:
+            return self.apply("exact_fma", x, y, error)
+        # The C library's fma in software is slower than all the rest of a kernel. So the factors
+        # are cut into halves, whose products need no rounding (Dekker, 1971).
+        for first, second in product(self._halves(x), self._halves(y)):
+            error = b.fadd(error, b.fmul(first, second))
+        return error
+
+    def _halves(self, x: Value) -> tuple[Value, Value]:
+        """The upper half of the significand, and the rest."""
+        b, lower_bits = self.builder, {"float32": 12, "float64": 27}[self.dtype]
+        bits = b.and_(b.bitcast(x, self._ints), self._int(-(2**lower_bits)))
+        upper = b.bitcast(bits, self.floats)
+        return upper, b.fsub(x, upper)
 
     def where_rarely(self, is_needed: Value, condition: Value, rare: Value, usual: Value) -> Value:
         # LLVM moves whatever only the rare branch uses into that branch.

@@ -38,7 +38,7 @@ _EXPRESSIONS = {
     "pow": "pow({}, {})",
     "remainder": "fmod({}, {})",
     "fma": "fma({}, {}, {})",
-    "exact_fma": "fma({}, {}, {})",
+    "product_error": "fma({}, {}, -{})",
     "less": "{} < {}",
     "equal": "{} == {}",
     "and": "{} & {}",

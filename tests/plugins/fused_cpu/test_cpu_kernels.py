@@ -314,8 +314,11 @@ def test_a_cpu_with_no_extensions(python, tmp_path):
             got, limits = ao.softplus(x.astype(dtype)), np.finfo(dtype)
             np.testing.assert_allclose(got, exact, 3 * limits.eps, limits.smallest_subnormal)
             print(ao.explain(ao.softplus, got).backend)
-        tail = np.float32(-12.1)  # its square's error needs a true fma
-        np.testing.assert_allclose(ao.gelu(tail), ao.gelu(float(tail)), 6e-7)
+        for dtype, reach in (("float32", 12), ("float64", 37)):
+            tail = np.linspace(-reach, -5, 1001).astype(dtype)  # here x² must not be rounded
+            with ao.use("portable"):
+                expected = ao.gelu(tail.astype("float64"))
+            np.testing.assert_allclose(ao.gelu(tail), expected, 8 * np.finfo(dtype).eps)
         rows = np.outer([1, 2], x).astype("float32")
         np.testing.assert_allclose(ao.softmax(rows).sum(1), 1, 1e-6)
     """
