@@ -1,5 +1,6 @@
 """Turns what a caller passed into arrays of one library, on one device, in the right dtypes."""
 
+import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -118,7 +119,8 @@ def _dtype_name(value: Any, adapter: Adapter) -> str | None:
             known.append(name)
             if value == name if isinstance(value, str) else (dtype == value) is True:
                 return name
-    advice = "; for bfloat16, import ml_dtypes first" * (str(value) == "bfloat16")
+    needs_import = str(value) == "bfloat16" and "ml_dtypes" not in sys.modules
+    advice = "; for bfloat16, import ml_dtypes first" * needs_import
     raise (ValueError if isinstance(value, str) else TypeError)(
         f"dtype is {value!r}; pass {adapter.name}'s {', '.join(known)}, or its name{advice}"
     )

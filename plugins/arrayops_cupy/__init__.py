@@ -8,10 +8,16 @@ from typing import Any
 
 from arrayops import hookimpl
 from arrayops.plugin import Adapter, Buffer, Capabilities, Driver, Layout, Memory, cached_property
+from arrayops_cupy._driver import CuPyDriver, has_bfloat16
 from arrayops_numpy import NumPyDtypes
 
 
 class CuPyAdapter(NumPyDtypes):
+    def dtype(self, name: str) -> Any:
+        if name == "bfloat16" and not has_bfloat16():
+            raise TypeError("bfloat16 needs CuPy 14 or later")
+        return super().dtype(name)
+
     def device(self, x: Any) -> str:
         return f"cuda:{x.device.id}"
 
@@ -65,11 +71,7 @@ def arrayops_adapter(array_type: type) -> Adapter | None:
 
 @hookimpl
 def arrayops_driver(name: str) -> Driver | None:
-    if name != "cupy":
-        return None
-    from arrayops_cupy._driver import CuPyDriver
-
-    return CuPyDriver()
+    return CuPyDriver() if name == "cupy" else None
 
 
 def _describe() -> str:

@@ -5,8 +5,12 @@ from importlib import import_module
 
 import numpy as np
 
-from arrayops.plugin import Array, Driver
+from arrayops.plugin import Array, Driver, require_version
 from arrayops_numpy.addresses import at_address, span_of
+
+
+def has_bfloat16() -> bool:
+    return require_version("CuPy", import_module("cupy").__version__, "14") is None
 
 
 class CuPyDriver(Driver):
@@ -18,9 +22,7 @@ class CuPyDriver(Driver):
         super().__init__(import_module("cupy"))
         if not self.namespace.is_available():
             raise ValueError("CuPy finds no GPU")
-        try:
-            self.namespace.zeros((1,), "bfloat16").astype("float32")
-        except (TypeError, ValueError):  # CuPy has bfloat16 from release 14
+        if not has_bfloat16():
             self.dtypes = ("float64", "float32", "float16")
 
     def wrap(self, values: Array) -> Array:

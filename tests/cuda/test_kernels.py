@@ -7,6 +7,7 @@ import pytest
 from emulation import standin_cupy as cupy
 
 import arrayops as ao
+from arrayops_cupy import CuPyDriver
 from arrayops_fused import _failures
 from arrayops_fused.cuda import _launch
 from arrayops_fused.cuda._calls import CudaError
@@ -128,6 +129,19 @@ def test_refusals():
         ao.cdist(x, x.get())
     with pytest.raises(ValueError, match="out cannot be written"):
         ao.selu(x, out=cupy.broadcast_to(x[0], (2, 2)))
+
+
+@pytest.mark.parametrize("implementation", ["fused-cuda", "portable"])
+def test_a_cupy_without_bfloat16(implementation, monkeypatch, forget_calls):
+    monkeypatch.setattr(cupy, "__version__", "13.6.0")
+    x = cupy.zeros((4,), "float16")
+    with ao.use(implementation):
+        assert ao.softmax(x, dtype="float32").get().tolist() == [0.25] * 4
+        with pytest.raises(
+            ValueError, match=r"pass cupy's float64, float32, float16, or its name$"
+        ):
+            ao.softmax(x, dtype="bfloat16")
+    assert CuPyDriver().dtypes == ("float64", "float32", "float16")
 
 
 def test_new_sizes_and_option_values_compile_nothing(use_device):

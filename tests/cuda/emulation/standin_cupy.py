@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+__version__ = "14.0.0"
 POISON = 0x55  # fills new memory, so that an entry that is never written is far off
 state = SimpleNamespace(device=0, streams={}, flushes=True)
 
@@ -102,6 +103,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _wrap(values, device=None):
+    if __version__ < "14" and np.asarray(values).dtype.name == "bfloat16":
+        raise ValueError("Unsupported dtype bfloat16")
     array = object.__new__(ndarray)
     array.host, array._device = np.asarray(values), state.device if device is None else device
     return array
