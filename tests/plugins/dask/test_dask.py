@@ -138,6 +138,7 @@ def test_blocks_need_not_have_the_declared_dtype(op, actual, declared, implement
 
 
 def test_query_planning(python):
+    pytest.importorskip("dask", "2025.2", "Dask 2025.1 needs another package for query planning")
     source = f"""
         import sys, dask, numpy as np, arrayops as ao
         dask.config.set({{"array.query-planning": True, "scheduler": "sync"}})

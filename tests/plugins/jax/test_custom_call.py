@@ -1,5 +1,7 @@
 """Our kernels inside XLA's programs, and the formula wherever a kernel cannot go."""
 
+import ctypes
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import arrayops as ao
 
-jax = pytest.importorskip("jax")
+jax = pytest.importorskip("jax", "0.10")
 pytest.importorskip("numba")
 
 from arrayops_jax import _memory  # noqa: E402
@@ -71,8 +73,16 @@ def test_where_the_formula_runs():
     assert "arrayops_plan" not in for_gpu.as_text()
 
 
-def test_a_jaxlib_with_another_interface_gets_the_formula(monkeypatch):
-    monkeypatch.setattr(_memory, "_api_version", lambda: (0, 4))
+def test_a_handler_that_xla_refuses_is_declined():
+    silent = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda frame: None)  # version 0.0
+    refusal = _memory._register.__wrapped__(ctypes.cast(silent, ctypes.c_void_p).value, (0, 3))
+    assert re.search("XLA refused.*version", refusal.reason)
+
+
+@pytest.mark.parametrize("version", [(0, 2), (1, 3), ()])
+def test_a_jaxlib_with_another_interface_gets_the_formula(version, monkeypatch, forget_calls):
+    monkeypatch.setattr(_memory, "_api_version", lambda: version)
+    monkeypatch.setattr(_memory, "_register", _memory._register.__wrapped__)
     x = jnp.zeros(7)
     assert "needs version (0, 3)" in str(ao.explain(ao.softmax, x))
     assert not has_kernel(lambda x: ao.softmax(x), x)
