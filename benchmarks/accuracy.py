@@ -1,4 +1,4 @@
-"""Measures our errors beside torch's and JAX's, and rewrites them in docs/accuracy.md.
+"""Measures our errors beside torch's and JAX's, and rewrites them in docs/measured-errors.md.
 
 All get the conformance kit's inputs, reference and allowances. Inputs at which libraries differ by
 convention, and not in accuracy, are left out. A last table has our errors with no allowance.
@@ -191,7 +191,7 @@ def main():
     }
     print(*tables.values(), sep="\n\n")
     if not chosen:
-        page = DOCS / "accuracy.md"
+        page = DOCS / "measured-errors.md"
         text = page.read_text("utf-8")
         for first_word, new in tables.items():
             text = re.sub(rf"(?ms)^\| {first_word} .*?(?=\n\n)", new, text)

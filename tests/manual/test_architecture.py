@@ -1,4 +1,4 @@
-"""What the page on architecture says of the code."""
+"""What the pages for developers say of the code."""
 
 import configparser
 import graphlib
@@ -16,6 +16,7 @@ from arrayops._formula.primitives import FUNCTIONS
 PACKAGE = Path(ao.__file__).parent
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "architecture.md"
+DEVELOPING = ROOT / "docs" / "developing.md"
 
 
 def test_no_module_imports_itself_through_others():
@@ -33,7 +34,7 @@ def test_the_page_lists_the_primitives():
 
 
 def test_the_page_names_every_layer_and_no_file_that_does_not_exist():
-    text = PAGE.read_text("utf-8")
+    text = PAGE.read_text("utf-8") + DEVELOPING.read_text("utf-8").replace("`site/`", "")
     folders = [ROOT / name for name in ("arrayops", "plugins", "tests")]
     files = [each.as_posix() for folder in folders for each in (folder, *folder.rglob("*"))]
     named = set(re.findall(r"`([\w/]+\.py|[\w/]+/)`", text))
@@ -46,7 +47,9 @@ def test_the_page_names_every_layer_and_no_file_that_does_not_exist():
 def test_the_pages_new_op_conforms(python, tmp_path):
     for module in ("mpmath", "numba", "torch"):
         pytest.importorskip(module)
-    edits = re.findall(r"^```python\n# (\S+)\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S)
+    edits = re.findall(
+        r"^```python\n# (\S+)\n(.*?)^```", DEVELOPING.read_text("utf-8"), re.M | re.S
+    )
     shutil.copytree(PACKAGE, tmp_path / "arrayops")
 
     def conform(edits, options):
@@ -71,7 +74,8 @@ def test_the_oldest_environments_pin_each_lower_bound():
     bounds = chain(project["dependencies"], *project["optional-dependencies"].values())
     tox = configparser.ConfigParser(interpolation=None)
     tox.read(ROOT / "tox.ini", "utf-8")
-    pins = " ".join(tox[f"testenv:{name}"]["deps"] for name in ("oldest", "oldest-others")).split()
+    deps = "\n".join(tox[f"testenv:{{oldest,newest}}{end}"]["deps"] for end in ("", "-others"))
+    pins = re.findall(r"oldest: (.*)", deps)
     assert {each.partition(",")[0].replace(">=", "==") for each in bounds} == {
         each.removesuffix(".*").removesuffix(".0" * ("nvrtc==" in each)) for each in pins
     }

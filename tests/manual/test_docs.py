@@ -1,7 +1,5 @@
 """The manual's snippets print what they say, and its tables and links are true."""
 
-import doctest
-import inspect
 import re
 import runpy
 import shlex
@@ -11,34 +9,44 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sybil import Sybil
+from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser, SkipParser
 
 import arrayops as ao
+from arrayops import extend, plugin
 from arrayops._definition import OPS
 from arrayops._extend.namespace import ALONG_ROW, ELEMENTWISE
 from arrayops.conformance._cases.user_function import UserFunction
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-# Those that name a file are edits to the package, which test_architecture.py makes.
-SNIPPET = re.compile(r"^```(?:python|pycon)\n(?!# arrayops/)(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def has_snippets(page):
-    return SNIPPET.search(page.read_text("utf-8"))
+class ConsoleParser(PythonCodeBlockParser):
+    """Sybil finds doctests in blocks marked `python`. Ours are marked `pycon`, for highlighting."""
+
+    @staticmethod
+    def codeblock_parser_class(language, evaluator):
+        return CodeBlockParser("pycon", evaluator)
 
 
-@pytest.mark.parametrize("page", [*filter(has_snippets, PAGES)], ids=lambda page: page.name)
+SYBIL = Sybil([PythonCodeBlockParser(), ConsoleParser(), SkipParser()])
+
+
+def read(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```py" in read(page)], ids=lambda page: page.name
+)
 def test_snippets(page):
     if page.stem in ("tensorflow", "keras", "mlx"):  # they run in `tox -e frameworks`
         pytest.importorskip(page.stem)
-    text, names = page.read_text("utf-8"), {"__name__": page.stem}
-    for snippet in SNIPPET.findall(text):
-        if not snippet.startswith(">>>"):
-            exec(snippet, names)
-            continue
-        test = doctest.DocTestParser().get_doctest(snippet, names, page.name, str(page), 0)
-        assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
-        names = test.globs
+    document = SYBIL.parse(page)
+    document.namespace["__name__"] = page.stem
+    for example in document.examples():
+        example.evaluate()
 
 
 def shell_lines():
@@ -77,7 +85,7 @@ def test_jaxs_counterparts_agree_on_ordinary_input():
 
 
 def test_the_table_of_bounds_is_what_the_ops_declare():
-    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    text = read("accuracy.md")
     text = text[text.index("## Bounds") : text.index("## Allowances")]
     rows = [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| `")]
     stated = {
@@ -89,7 +97,7 @@ def test_the_table_of_bounds_is_what_the_ops_declare():
 
 
 def test_the_dense_run_has_every_op_and_is_within_the_bounds():
-    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8").partition("## The dense run")[2]
+    text = read("measured-errors.md").partition("## The dense run")[2]
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
     assert rows.keys() == OPS.keys()
     for name, row in rows.items():
@@ -98,19 +106,11 @@ def test_the_dense_run_has_every_op_and_is_within_the_bounds():
         assert np.all(errors <= [*bounds[:3], *bounds[:3], *4 * [bounds.half]]), name
 
 
-def test_the_signatures_are_those_of_the_ops():
-    text = "".join(
-        (ROOT / "docs" / page).read_text("utf-8") for page in ("ops.md", "derivatives.md")
-    )
-    blocks = " ".join(re.findall(r"^```text\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    stated = dict(re.findall(r"(\w+)(\(.*?\))", " ".join(blocks.replace('"', "'").split())))
-    assert stated.keys() == OPS.keys()
-    for name, parameters in stated.items():
-        written = eval(f"lambda {parameters[1:-1]}: None", vars(ao))
-        wanted = inspect.signature(getattr(ao, name)).parameters.values()
-        assert [*inspect.signature(written).parameters.values()] == [
-            each.replace(annotation=each.empty) for each in wanted
-        ], name
+def test_the_manual_lists_every_op_and_the_reference_has_every_public_name():
+    assert {*OPS} <= {*re.findall(r"`(\w+)`", read("ops.md") + read("derivatives.md"))}
+    text = "".join(read(page) for page in PAGES if page.parent.name == "reference")
+    public = {f"{each.__name__}.{name}" for each in (ao, extend, plugin) for name in each.__all__}
+    assert public - {*re.findall(r"^::: (.*)", text, re.MULTILINE)} == {"arrayops.hookimpl"}
 
 
 def test_the_readmes_table_of_wrong_answers_is_the_scripts():
@@ -134,7 +134,7 @@ def test_the_accuracy_script_tells_us_apart_and_the_page_has_its_rows(monkeypatc
     assert error < OPS["sigmoid"].bounds.first
     assert not has_nan
     assert min(worst[1, "torch"][0], worst[1, "JAX"][0]) > 2**22
-    text = (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    text = read("measured-errors.md")
     listed = re.findall(r"^\| `(\w+)` \| \*\*", text, re.MULTILINE)
     assert listed == 2 * [
         op for op in script["OPS_UNDER_TEST"] if op in script["TORCH"] | script["JAX"]
@@ -146,14 +146,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
-        target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
+def test_the_readmes_links_lead_somewhere():
+    """MkDocs checks the links of the other pages."""
+    for path, anchor in re.findall(r"\]\(([^):#]+)(?:#([^)]*))?\)", read(ROOT / "README.md")):
+        assert (ROOT / path).exists()
+        assert not anchor or anchor in anchors(ROOT / path)
 
 
 def test_the_page_on_writing_an_op_lists_every_function_of_xp():
-    text = (ROOT / "docs" / "extend.md").read_text("utf-8")
+    text = read("extend.md")
     assert {*ELEMENTWISE, *ALONG_ROW} <= {*re.findall(r"`(?:xp\.)?(\w+)`", text)}
