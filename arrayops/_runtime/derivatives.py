@@ -129,6 +129,9 @@ def _names_in(caller: str, op: Op, given: Arguments, wrt: Sequence[str]) -> tupl
     if "nu" in op.parameters and type(given["nu"]) is float and given["nu"] == math.inf:
         # This is `rbf`, which has no ν.
         choices.remove("nu")
+    for name in names:
+        if name in op.data + op.parameters and given[name] is None:
+            raise ValueError(f"{caller}: wrt names {name}, which the call lacks; pass {name} too")
     if not names or any(name not in choices or names.count(name) > 1 for name in names):
         raise ValueError(f"{caller}: wrt is {names}; name one or more of {choices}, each once")
     return names

@@ -1,5 +1,6 @@
 """The mode behind `stable_ops`, which decides for each call of torch's whether ours runs."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
 from typing import Any
@@ -11,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from arrayops_torch import _internals
 from arrayops_torch._counterparts import COUNTERPARTS, Counterpart
 
+_log = logging.getLogger("arrayops_torch")
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -31,13 +33,15 @@ class StableOps(TorchFunctionMode, ContextDecorator):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if function not in COUNTERPARTS:
+            return function(*args, **kwargs)
         # A checkpoint that began inside this mode is recomputed without it, so its backward pass
         # would mix our ops with torch's.
-        if function in COUNTERPARTS and _checkpointed_region() in (None, self._region):
-            result = _run(COUNTERPARTS[function], args, kwargs)
-            if result is not None:
-                return result
-        return function(*args, **kwargs)
+        is_replaceable = _checkpointed_region() in (None, self._region)
+        result = _run(COUNTERPARTS[function], args, kwargs) if is_replaceable else None
+        if not torch.compiler.is_dynamo_compiling():  # a log would break the graph
+            _log.debug("%s ran on %s", function.__name__, "torch" if result is None else "arrayops")
+        return function(*args, **kwargs) if result is None else result
 
 
 def _checkpointed_region() -> object:

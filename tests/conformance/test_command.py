@@ -24,7 +24,7 @@ MINE = """
         return np.log1p(np.exp(x))
 
     def clamped(x):
-        return x * (x >= 0) + (-x.abs()).exp().log1p()
+        return x.where(x >= 0, 0) + (-x.abs()).exp().log1p()
 
     def leaves(x):
         raise SystemExit(0)

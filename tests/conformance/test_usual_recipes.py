@@ -60,7 +60,7 @@ RECIPES = [
     ("vector_norm", lambda x, axis, **rest: norm(x, axis).squeeze(axis), "sizes, all"),
     ("normalize", lambda x, axis: x / np.maximum(norm(x, axis), 1e-12), "sizes"),
     ("layer_norm", variance_from_moments, "offset"),
-    ("layer_norm", centred_twice, "offset, one entry apart, with no eps"),
+    ("layer_norm", centred_twice, "offset, one entry apart, with eps=0"),
     ("logcumsumexp", lambda x, axis, **rest: np.logaddexp.accumulate(x, *axis), "10007 long"),
     ("logmatmulexp", shifted_matmul, "peaks that do not meet"),
     ("logmeanexp", logsumexp_less_log_n, "small, so that log n would cancel"),

@@ -10,6 +10,7 @@ import pytest
 
 import arrayops as ao
 from arrayops.conformance import assert_conforms
+from arrayops.conformance._checks.error_bins import failing_ranges
 
 
 def report(function, op, **options):
@@ -44,6 +45,36 @@ def test_a_nan_comes_before_a_small_error(tmp_path):
     html = page.read_text("utf-8")
     assert "<h1>torchs, checked by" in html
     assert html.index(sentence) < html.index("<table>") < html.index("does not take axis")
+
+
+def test_a_fault_at_the_default_eps_comes_first_and_the_page_has_every_failure(tmp_path):
+    def rms_norm(x, gain, eps=1e-6):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * gain
+
+    text = report(rms_norm, "rms_norm", checks=["values"], html=tmp_path / "page.html")
+    assert "gives a value of -0 where -1 is right" in text.splitlines()[0]
+    assert "for inputs from" not in text  # no single entry of a row is the cause
+    failed = int(re.search(r"(\d+) of \d+ cases failed", text)[1])
+    html = (tmp_path / "page.html").read_text("utf-8").partition("<h3>Failures")[2]
+    assert html.count("against a bound") == failed > 5
+    assert "with eps=0" in html
+
+
+def test_a_norm_that_requires_its_weight_passes_with_an_empty_axis():
+    def rms_norm(x, gain, axis=-1):
+        return ao.rms_norm(x, gain, axis=axis)
+
+    assert_conforms(rms_norm, "rms_norm", dtypes=["float32"], checks=["layouts"])
+
+
+def test_a_function_for_another_library_gets_a_hint():
+    text = report(lambda x: x.sigmoid(), "sigmoid", checks=["values"])
+    assert text.splitlines()[0].endswith("name their library as the backend.")
+
+
+def test_a_range_names_a_distant_sample_that_passed():
+    inputs, errors = np.array([1, 99, 100, 200, 900.0]), np.array([0, 0, 50, 50, 0])
+    assert failing_ranges(inputs, errors, 16) == ((100, 200, 50, (900,)),)
 
 
 def test_a_wrong_value_is_no_mutation():

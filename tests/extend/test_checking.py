@@ -91,7 +91,7 @@ def test_each_array_is_swept_and_options_take_values_from_their_domain():
     found = losses(elementwise(student_t, domain=domain), checks=["values"])
     assert len(found) == 2
     for (_, label), ranges in found.items():
-        assert label.startswith("x, scale=")
+        assert label.startswith("x (with scale=")
         assert [1e18 < min(map(abs, each)) < 1e23 for each in ranges] == [True, True]
 
 

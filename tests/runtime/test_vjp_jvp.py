@@ -58,7 +58,7 @@ def test_scalars_give_numpy_scalars():
         (TypeError, "vjp: op is <ufunc 'exp'>", lambda: ao.vjp(np.exp, X)),
         (TypeError, "vjp of selu: .*'alpha'", lambda: ao.vjp(ao.selu, X, alpha=1)),
         (ValueError, r"wrt is \('beta',\).*\['x'\]", lambda: ao.vjp(ao.softplus, X, wrt=["beta"])),
-        (ValueError, "wrt is", lambda: ao.vjp(ao.rbf, X, wrt=("y",))),
+        (ValueError, "the call lacks; pass y too", lambda: ao.vjp(ao.rbf, X, wrt=("y",))),
         (ValueError, "each once", lambda: ao.vjp(ao.rbf, X, wrt=("x", "x"))),
         (TypeError, "wrt is 0", lambda: ao.vjp(ao.rbf, X, wrt=0)),
         (ValueError, "out cannot be used", lambda: ao.vjp(ao.selu, X, out=X.copy())),

@@ -72,9 +72,9 @@ def silu(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -153,9 +153,9 @@ def gelu(
     approximate : {"none", "tanh"}, default "none"
         With "tanh", Φ(x) is replaced by (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -224,9 +224,9 @@ def mish(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -54,9 +54,9 @@ def selu(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -128,9 +128,9 @@ def elu(
     alpha : float, default 1.0
         The scale of the negative branch, and the derivative at 0. It must be finite.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -181,9 +181,9 @@ def celu(
     alpha : float, default 1.0
         The scale of the negative branch. It must be positive.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -243,9 +243,9 @@ def leaky_relu(
     negative_slope : float, default 0.01
         The derivative at and below 0. It may be any finite number.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

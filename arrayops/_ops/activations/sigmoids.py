@@ -55,9 +55,9 @@ def sigmoid(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = N
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -97,9 +97,9 @@ def log_sigmoid(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -157,9 +157,9 @@ def logit(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = Non
     x : array_like
         Probabilities. 0 gives -inf, 1 gives inf, and a value outside [0, 1] gives NaN.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -203,9 +203,9 @@ def tanh(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = None
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

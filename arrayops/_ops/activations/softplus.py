@@ -70,9 +70,9 @@ def softplus(
     beta : float, default 1.0
         The sharpness of softplus's bend. It must be positive.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -160,9 +160,9 @@ def softplus_inverse(
     beta : float, default 1.0
         The sharpness of softplus's bend. It must be positive.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -55,9 +55,9 @@ def log1mexp(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = 
     x : array_like
         The input. 0 gives -inf, and a positive value gives NaN.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -110,9 +110,9 @@ def logaddexp(
     x1, x2 : array_like
         The logarithms. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -164,9 +164,9 @@ def logsubexp(
     x1, x2 : array_like
         The logarithms. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -211,9 +211,9 @@ def log_cosh(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = 
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

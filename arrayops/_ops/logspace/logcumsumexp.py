@@ -176,7 +176,7 @@ def logcumsumexp(
     reverse : bool, default False
         Whether to sum each entry and those after it instead.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -110,7 +110,7 @@ def logmatmulexp(a: Data[ArrayT], b: ArrayLike, /, *, dtype: DType = None) -> Ar
     a, b : array_like
         Vectors, matrices or batches of matrices, with shapes that `matmul` accepts.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -65,7 +65,7 @@ def logmeanexp(
     keepdims : bool, default False
         Whether the reduced axes stay, with size 1.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -236,7 +236,7 @@ def logsumexp(
     return_sign : bool, default False
         Whether to return the pair (log |sum|, sign of sum). If False, a negative sum gives NaN.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -165,9 +165,9 @@ def softmax(
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `x`.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -236,9 +236,9 @@ def log_softmax(
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `x`.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -90,9 +90,9 @@ def xlogy(
     x, y : array_like
         The inputs. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -120,9 +120,9 @@ def xlog1py(
     x, y : array_like
         The inputs. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -195,7 +195,7 @@ def cross_entropy(
         How to combine the rows. With labels, the mean divides by the total weight of the labels
         that are not ignored, and is 0 if there are none.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -308,7 +308,7 @@ def binary_cross_entropy_with_logits(
     reduction : {"mean", "sum", "none"}, default "mean"
         How to combine the terms. The mean of no terms is 0.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

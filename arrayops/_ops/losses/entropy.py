@@ -88,7 +88,7 @@ def entropy_with_logits(
     where : array_like of bool, optional
         True keeps an entry. It broadcasts to the shape of `logits`.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -171,7 +171,7 @@ def sigmoid_focal_loss(
     reduction : {"mean", "sum", "none"}, default "mean"
         How to combine the terms. The mean of no terms is 0.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -190,7 +190,7 @@ def kl_div_with_logits(
     where : array_like of bool, optional
         True keeps an entry in both p and q. It broadcasts to the shape of the logits.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -168,7 +168,7 @@ def linear_cross_entropy(
     reduction : {"mean", "sum", "none"}, default "mean"
         How to combine the tokens. The mean is over those that are not ignored.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

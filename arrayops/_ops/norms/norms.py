@@ -78,7 +78,7 @@ def vector_norm(
     keepdims : bool, default False
         Whether the reduced axes stay, with size 1.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -120,7 +120,7 @@ def normalize(x: Data[ArrayT], /, *, axis: Axis = -1, dtype: DType = None) -> Ar
     axis : int, tuple of int or None, default -1
         The axes to normalise over. None means all.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -180,7 +180,7 @@ def cosine_similarity(
     axis : int, tuple of int or None, default -1
         The axes to reduce. None means all.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -271,7 +271,7 @@ def layer_norm(
     eps : float, default 1e-5
         Added to the variance. It is 0 or a positive normal number.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -312,7 +312,7 @@ def rms_norm(
     eps : float, default 1e-6
         Added to the mean square. It is 0 or a positive normal number.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

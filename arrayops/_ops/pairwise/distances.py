@@ -53,9 +53,9 @@ def safe_sqrt(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None =
     x : array_like
         The input. A negative value gives NaN.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -197,7 +197,7 @@ def cdist(
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

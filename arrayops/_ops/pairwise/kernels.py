@@ -70,7 +70,7 @@ def matern(
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------
@@ -130,7 +130,7 @@ def rbf(
     paired : bool, default False
         If True, `x` and `y` broadcast together, and each matching pair of points gives one value.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
 
     Returns
     -------

@@ -127,9 +127,9 @@ def log_bessel_i(
     scaled : bool, default False
         If True, the result is log I_ν(x) - x, with no cancellation for a large x.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

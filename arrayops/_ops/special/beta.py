@@ -133,9 +133,9 @@ def log_beta(
     a, b : array_like
         Positive numbers. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -102,9 +102,9 @@ def log_ndtr(x: Data[ArrayT], /, *, dtype: DType = None, out: AnyArray | None = 
     x : array_like
         The input.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -220,9 +220,9 @@ def log_ndtr_diff(
     lower, upper : array_like
         The ends of the intervals. They broadcast together.
     dtype : dtype or str, optional
-        The result's dtype, if it is not to be the data's.
+        The dtype of the result. By default it is the dtype of the data.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        An array to write the result into. It must have the result's shape and dtype.
 
     Returns
     -------

@@ -70,7 +70,7 @@ class Layers(Derived):
             case = case.varied("affine", **{n: case.format.round(v) for n, v in drawn.items()})
         yield case
         if case.name.startswith(("sizes", "offset")):
-            yield case.varied("with no eps", eps=0.0)
+            yield case.varied("with eps=0", eps=0.0)
 
     def hard_cases(self, format: Format, full: bool) -> Iterator[Case]:
         yield from super().hard_cases(format, full)

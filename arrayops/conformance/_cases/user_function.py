@@ -66,6 +66,11 @@ class UserFunction:
         names = [each.name for each in parameters if each.name not in ("dtype", "out")]
         return f"{self.name}({', '.join(names)})"
 
+    def has_default_options(self, arguments: dict[str, Any]) -> bool:
+        """Whether each float option, such as `eps`, has the value that most callers use."""
+        floats = {name: x for name, x in self._defaults.items() if isinstance(x, float)}
+        return all(np.array_equal(arguments.get(name, x), x) for name, x in floats.items())
+
     def stand_ins(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Ones and zeros for a norm's weight and bias, if the function needs what a case lacks."""
         found = {}
@@ -73,9 +78,8 @@ class UserFunction:
             name, x = self.name_for(option), arguments["x"]
             if arguments.get(option) is None and name and self._requires(name) and x.ndim:
                 axis = arguments.get("axis", -1)
-                shape = (
-                    x.shape if axis is None else np.take(x.shape, np.sort(np.ravel(axis) % x.ndim))
-                )
+                axes = range(x.ndim) if axis is None else np.ravel(axis)
+                shape = [x.shape[each] for each in sorted(each % x.ndim for each in axes)]
                 found[option] = np.full(shape, _NEUTRAL[option], x.dtype)
         return found
 

@@ -53,7 +53,8 @@ class _Inputs:
                 if kept.any():
                     arguments = {key: x[kept] for key, x in arrays.items()} | options
                     case = Case(name, format, arguments, order=1)
-                    label = ", ".join([name, *(f"{key}={x:.3g}" for key, x in options.items())])
+                    fixed = ", ".join(f"{key}={x:.3g}" for key, x in options.items())
+                    label = f"{name} (with {fixed})"
                     is_named = any(key in self.domain for key in options)
                     over = (
                         None if swept is None else Sweep(label if is_named else name, swept[kept])
@@ -89,6 +90,7 @@ class _Inputs:
         ends = [end for end in self.domain.get(name, ()) if math.isfinite(end)]
         steps = np.r_[0, np.geomspace(format.epsilon, 0.5, count // 6)] * [[-1], [1]]
         parts = [point + (abs(point) or 1) * steps.ravel() for point in (1, -1, *ends)]
+        parts += [sign * np.geomspace(100, 1e6, count // 4) for sign in (-1, 1)]
         if len(ends) == 2:
             parts.append(
                 ends[0] / 2 + ends[1] / 2 + (ends[1] / 2 - ends[0] / 2) * np.linspace(-1, 1, count)

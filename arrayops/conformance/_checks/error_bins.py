@@ -1,5 +1,6 @@
 """Bins errors by input value for plotting. The bins cover every float, finest from 0.1 to 10."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,10 +44,12 @@ class Range(NamedTuple):
     most: float
     worst: float
     """The largest error within it."""
+    passed: tuple[float, ...]
+    """The samples beside it that passed, if they are so far off that its true ends are unclear."""
 
 
 def failing_ranges(inputs: Array, errors: Array, bound: float) -> tuple[Range, ...]:
-    """Each range of the inputs where the errors pass the bound."""
+    """Each range of the inputs where the errors pass the bound. An unknown error is NaN."""
     order = np.argsort(inputs)
     inputs, errors = inputs[order], errors[order]
     wrong = np.flatnonzero((errors > bound) & ~np.isnan(inputs))
@@ -56,7 +59,15 @@ def failing_ranges(inputs: Array, errors: Array, bound: float) -> tuple[Range, .
     steps, crosses_zero = np.diff(wrong), np.diff(np.sign(inputs[wrong])) != 0
     luck = max(_MOST_LUCK, inputs.size // 50)
     runs = np.split(wrong, np.flatnonzero(steps > np.where(crosses_zero, 2, luck)) + 1)
-    return tuple(
-        Range(float(inputs[run[0]]), float(inputs[run[-1]]), float(errors[run].max()))
-        for run in runs
-    )
+    ranges = []
+    for run in runs:
+        beside = [(run[0], max(run[0] - 1, 0)), (run[-1], min(run[-1] + 1, inputs.size - 1))]
+        passed = [(inputs[i], float(inputs[j])) for i, j in beside if errors[j] <= bound]
+        far = [x for end, x in passed if _are_far_apart(end, x)]
+        least, most = float(inputs[run[0]]), float(inputs[run[-1]])
+        ranges.append(Range(least, most, float(errors[run].max()), tuple(far)))
+    return tuple(ranges)
+
+
+def _are_far_apart(x: float, y: float) -> bool:
+    return math.isfinite(y) and not math.isclose(x, y, rel_tol=0.1)

@@ -37,6 +37,10 @@ class Harm(NamedTuple):
     phrase: str
     """What the function does, to follow "it"."""
 
+    def with_default_options(self) -> "Harm":
+        """A wholly wrong result that any caller can meet outranks one that needs a rare option."""
+        return self._replace(rank=self.rank + 4) if self.rank >= 3 else self
+
 
 OTHER_FAULT = Harm(2, 0, "breaks a rule")
 RAISES = Harm(2, 1, "raises an error")
@@ -210,8 +214,8 @@ class Trial:
         flushes = working in self.library.flushed_formats
         bound, growth, is_relative = self._bound(order, format)
         errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
+        is_judged = ~np.isnan(floats(wanted.value))
         if self.op_under_test.bounds:
-            is_judged = ~np.isnan(floats(wanted.value))
             self.judged_count += int(is_judged.sum())
             errors = np.where(is_judged, errors, 0)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
@@ -222,13 +226,16 @@ class Trial:
             by_input = worst_by_bin(inputs, excess) if inputs is not None and is_plotted else {}
             error = Error(format.name, order, float(excess.max()), by_input, bound=bound)
             if sweep:
-                ranges = failing_ranges(sweep.values, excess.reshape(len(excess), -1).max(1), bound)
+                known = np.where(is_judged, excess, np.nan).reshape(len(excess), -1)
+                ranges = failing_ranges(sweep.values, np.fmax.reduce(known, 1), bound)
                 error = error._replace(label=sweep.label, ranges=ranges)
             self.errors.append(error)
         if errors[worst] > bound + growth:
             index = tuple(map(int, worst[1:]))
             unit, of = ("relative", "") if is_relative else ("ULPs", "the ULP of ")
-            extent = _extent(errors.max(0), bound + growth, None if sweep else inputs)
+            # Along an axis, no single input is the cause of an entry's error.
+            has_own_input = not sweep and "axis" not in self.case.arguments
+            extent = _extent(errors.max(0), bound + growth, inputs if has_own_input else None)
             in_ulps = errors[worst] / (format.epsilon if is_relative else 1)
             failure = Failure(
                 f"{what} at {list(index)}: got {float(values[worst])!r}, "

@@ -87,7 +87,7 @@ def sigmoid_focal_loss(
     miss = yes * _sigmoid(-logits) + no * _sigmoid(logits)
     # The exponent γ·log(miss) is rounded, except for a label when γ is a power of two.
     is_exact = (floats(yes.value * no.value) == 0) & (math.frexp(gamma)[0] == 0.5)
-    slack = 2 * gamma + exponent_slack(gamma * m.log(miss.value)) * ~is_exact
+    slack = 2 * gamma + exponent_slack(gamma * m.log(miss.value)) * np.logical_not(is_exact)
     power, factors = miss.value ** m.array(gamma), [1, gamma, gamma * (m.array(gamma) - 1)]
     powers = [m.ratio(power * factor, miss.value**n) for n, factor in enumerate(factors)]
     loss = loss * function_of(

@@ -93,18 +93,18 @@ def log_ndtr_diff(lower: Node, upper: Node) -> Node:
     at_b, slack = at_a * decay, exponent_slack(width * middle) * is_tail
     # at_a - a would cancel far in the tail, where it is the excess plus a small term.
     in_tail = (excess / (abs(a) + excess) + a * beyond) / mass
-    over_a = m.array(np.where(is_tail & ~is_narrow, in_tail, at_a - a))
+    over_a = m.array(np.where(is_tail & np.logical_not(is_narrow), in_tail, at_a - a))
 
     def mirrored(of_a: Array, of_b: Array) -> list[Terms]:
         return [
             term(m, m.array(np.where(is_a, of_a, of_b)), np.where(is_a, 0, slack))
-            for is_a in (~is_mirrored, is_mirrored)
+            for is_a in (np.logical_not(is_mirrored), is_mirrored)
         ]
 
     (in_lower, in_upper), bends = mirrored(at_a, at_b), mirrored(-at_a * over_a, -at_b * (at_b + b))
     second = [bends[0], term(m, at_a * at_b, slack), bends[1]]
     # A second derivative in b has the factor `decay`, which may be subnormal where it is not.
-    has_b = [is_mirrored, is_tail, ~is_mirrored]
+    has_b = [is_mirrored, is_tail, np.logical_not(is_mirrored)]
     second = [
         Terms(m, each.value, each.size, each.slack, floats((decay < m.tiny) & is_tail & is_in_b))
         for each, is_in_b in zip(second, has_b, strict=True)
@@ -204,7 +204,7 @@ def log_bessel_i(m: Arithmetic, x: Array, nu: float = 0.0, scaled: bool = False)
     inside = m.array(np.where(is_inside, x, 1))
     is_far = np.hypot(floats(inside), nu) >= _DEBYE_FROM
     found = [m.array(np.zeros(x.shape)) for _ in range(3)]
-    for chosen, method in [(is_far, _by_debye), (~is_far, _by_series)]:
+    for chosen, method in [(is_far, _by_debye), (np.logical_not(is_far), _by_series)]:
         part, sign = inside[chosen], (method is _by_debye) - scaled
         shifts: list[Any] = [part, 1, 0]
         for result, each, shift in zip(found, method(m, part, order), shifts, strict=True):

@@ -20,6 +20,9 @@ _BROKEN_RULES = {
     "leaks": "keeps arrays in memory",
     "edges": "gives a wrong result at an edge case",
 }
+_WRONG_LIBRARY = (
+    " It was given NumPy arrays. If it takes others, name their library as the backend."
+)
 _ORDERS = ("value", "first derivative", "second derivative")
 
 
@@ -82,9 +85,10 @@ class Report:
     def remarks(self) -> list[str]:
         """Which implementations ran the checks, and why any were skipped or are known to fail."""
         remarks: Counter[str] = Counter()
-        for result in self.results.values():
+        for task, result in self.results.items():
             if result.status != "skipped":
-                declined = ", less the cases that it declined" * bool(result.declined)
+                has_declined = bool(result.declined) and task.function is None
+                declined = ", less the cases that it declined" * has_declined
                 remarks[f"ran on {', '.join(sorted(result.ran))}{declined}"] += 1
                 for reason in result.skip_reasons:
                     gap = reason if reason.startswith(NOT_CHECKED) else f"skipped: {reason}"
@@ -105,9 +109,9 @@ class Report:
         """A line for each range of inputs in which a user's op breaks its bound."""
         return [
             f"{task.dtype} {'derivative' if order else 'value'}, for {label} from {least:.3g} to "
-            f"{most:.3g}: {_at_worst(worst, task)} at worst"
+            f"{most:.3g}: {_at_worst(worst, task)} at worst{_next_samples(passed)}"
             for task, result in self.results.items()
-            for order, label, (least, most, worst) in _ranges(task, result)
+            for order, label, (least, most, worst, passed) in _ranges(task, result)
         ]
 
     @property
@@ -130,9 +134,11 @@ class Report:
         if bad := self.worst_first():
             (task, result), *_ = bad
             phrase = _BROKEN_RULES.get(task.check) if result.worst == OTHER_FAULT else None
+            always_raises = result.worst == RAISES and len(result.failures) == result.checked
+            hint = _WRONG_LIBRARY * (always_raises and task.target.library_name == "numpy")
             return (
                 f"{name} failed {len(bad)} of {ran} checks: at worst, in {task.dtype}, it "
-                f"{phrase or result.worst.phrase}."
+                f"{phrase or result.worst.phrase}.{hint}"
             )
         if self.has_passed:
             skipped = f", and {counts['skipped']} more were skipped" * bool(counts["skipped"])
@@ -202,9 +208,16 @@ def _ranges(task: Task, result: Result) -> list[tuple[int, str, Range]]:
     for label, each in sorted((error.label, each) for error in errors for each in error.ranges):
         if (ranges := joined[label]) and each.least <= ranges[-1].most:
             last = ranges.pop()
-            each = Range(last.least, max(last.most, each.most), max(last.worst, each.worst))
+            most = max(last.most, each.most)
+            passed = tuple(x for x in last.passed + each.passed if not last.least <= x <= most)
+            each = Range(last.least, most, max(last.worst, each.worst), passed)
         ranges.append(each)
     return [(order, label, each) for label, ranges in joined.items() for each in ranges]
+
+
+def _next_samples(passed: tuple[float, ...]) -> str:
+    listed = " and ".join(f"{x:.3g}" for x in sorted({*passed}))
+    return f" (it passed at {listed})" if passed else ""
 
 
 def _at_worst(ulps: float, task: Task) -> str:

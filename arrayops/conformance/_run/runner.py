@@ -106,8 +106,10 @@ def run(task: Task) -> Result:
             continue
         result.checked += 1
         result.ran |= {f"{each.direction}: {each.backend}" for each in log if each.refusal is None}
-        if task.op_under_test.user_function:
-            result.ran.add(f"function: {task.op_under_test.user_function.name}")
+        if user := task.op_under_test.user_function:
+            result.ran.add(f"function: {user.name}")
+            if failure and user.has_default_options(case.arguments):
+                failure = failure[0].with_default_options(), failure[1]
             if task.library.modes and vars(trial).get("has_forward_mode") is False:
                 result.skip_reasons.add("it has no forward-mode derivative")
         result.errors += trial.errors

@@ -98,6 +98,7 @@ def test_many_threads_may_call_at_once(rng):
             same_bits(got, wanted[index % 8])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_forked_child_works_while_the_parent_computes_and_compiles(python, tmp_path):
     source = """
         import multiprocessing, threading, numpy as np, arrayops as ao
@@ -132,6 +133,7 @@ def test_a_data_loaders_workers_after_the_parent_has_used_threads(python):
     assert python(source) == "{('fused-cpu', 0.5)}"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_fork_while_numba_is_being_imported(python):
     source = """
         import os, signal, sys, threading, time, arrayops as ao

@@ -193,3 +193,10 @@ def test_the_docstrings_example():
     names = {"torch": torch, "stable_ops": stable_ops}
     test = doctest.DocTestParser().get_doctest(stable_ops.__doc__, names, "stable_ops", None, None)
     assert doctest.DocTestRunner().run(test) == (0, 1)
+
+
+def test_the_log_says_whose_function_ran(caplog):
+    model = torch.nn.Sequential(torch.nn.GELU(), torch.nn.SiLU(inplace=True), torch.nn.ReLU())
+    with caplog.at_level("DEBUG", "arrayops_torch"), stable_ops():
+        model(torch.ones(3))
+    assert caplog.messages == ["gelu ran on arrayops", "silu ran on torch"]
