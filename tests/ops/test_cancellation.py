@@ -125,3 +125,12 @@ def test_a_dominant_weighted_term_has_a_share_of_exactly_1(implementation, rng):
     x = np.stack([rng.uniform(-0.7, 0, 200), np.full(200, 3.0)], 1).astype(np.float32)
     (shares,) = ao.vjp(ao.logsumexp, x, 1, b=np.float32([1.7e9, 1e-3]))[1](1.0)
     assert (shares[:, 0] == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_cosine_distance_is_0_for_parallel_points_alone(dtype, implementation, rng):
+    points = rng.normal(size=(200, 5)).astype("float16").astype(dtype)  # multiples stay exact
+    distance = ao.cdist(points * 7, points * 3, "cosine", paired=True)
+    assert distance.tolist() == [0] * 200
+    tilted = ao.cdist(np.array([[1, 2.0**-60]], dtype), np.array([[1, 0]], dtype), "cosine")
+    assert tilted.item() == 2.0**-121

@@ -44,12 +44,28 @@ def _perpendicular(xp: Math, x: _Point, y: _Point) -> Array:
     return rest - (xp.row_sum(rest * y.entries) / y.square) * y.entries
 
 
+def _chosen(xp: Math, condition: Array, x: _Point, y: _Point) -> _Point:
+    return _Point(*(xp.where(condition, *pair) for pair in zip(x, y, strict=True)))
+
+
+def _are_proportional(xp: Math, x: Array, y: Array) -> Array:
+    """True if x is a positive multiple of y, and otherwise only within rounding error of that."""
+    differs = x * xp.row_max(xp.abs(y)) != y * xp.row_max(xp.abs(x))
+    return xp.row_sum(xp.where(differs, 1.0, 0.0)) == 0.0
+
+
 def _exact_distance(xp: Math, x: Array, y: Array) -> Array:
     a, b = _scaled(xp, x), _scaled(xp, y)
     cosine = xp.row_sum(a.entries * b.entries) / xp.sqrt(a.square * b.square)
-    # The mean of the two ways round makes the result exactly symmetric.
+    # The mean of the two ways round makes the result exactly symmetric. XLA may round the two
+    # differently, so the points are first put in an order that does not depend on the caller's.
+    is_swapped = xp.row_max(a.entries - b.entries) < xp.row_max(b.entries - a.entries)
+    a, b = _chosen(xp, is_swapped, b, a), _chosen(xp, is_swapped, a, b)
     first, second = _perpendicular(xp, a, b), _perpendicular(xp, b, a)
     sines = xp.row_sum(first * first) / a.square + xp.row_sum(second * second) / b.square
+    # Parallel points leave only rounding noise here, and their distance must be exactly 0.
+    noise = 2.0 ** (-61 if xp.working_dtype == "float32" else -147)
+    sines = xp.where((sines < noise) & _are_proportional(xp, a.entries, b.entries), 0.0, sines)
     is_acute = cosine > 0.5
     near = 0.5 * sines / (1.0 + xp.where(is_acute, cosine, 0.0))
     return xp.where(is_acute, near, 1.0 - xp.where(cosine < -1.0, -1.0, cosine))

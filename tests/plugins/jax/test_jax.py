@@ -299,3 +299,11 @@ def test_sharded_arrays(kind, python):
         """
     )
     assert [float(error) < 1e-4 for error in printed.split()] == [True, True], printed
+
+
+def test_the_formulas_cosine_distance_is_symmetric_and_0_for_parallel_points(rng):
+    points = jnp.asarray(rng.normal(0.5, size=(37, 3)), "float32")
+    with ao.use("portable"):
+        distances, on_a_line = (ao.cdist(x, metric="cosine") for x in (points, abs(points[:, :1])))
+    assert (distances == distances.T).all()
+    assert not on_a_line.any()
