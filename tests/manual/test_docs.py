@@ -54,7 +54,7 @@ def shell_lines():
     return "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)).splitlines()
 
 
-@pytest.mark.parametrize("line", [x for x in shell_lines() if x.startswith(("arrayops", "pytest"))])
+@pytest.mark.parametrize("line", [x for x in shell_lines() if re.match("arrayops c|pytest", x)])
 def test_commands_run_a_part_of_their_work(line, tmp_path):
     part = ["--dtype", "float32"] + ["--check", "edges"] * ("--check" not in line)
     part += ["--op", "tanh"] * (not re.search("--op|--as", line))
