@@ -116,6 +116,7 @@ def test_a_forked_child_works_while_the_parent_computes_and_compiles(python, tmp
     assert python(source, NUMBA_CACHE_DIR=tmp_path) == "{('fused-cpu', 0.5)}"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_data_loaders_workers_after_the_parent_has_used_threads(python):
     pytest.importorskip("torch")
     source = """
