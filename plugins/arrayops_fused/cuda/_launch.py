@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from arrayops import Decline
-from arrayops.plugin import ITEM_SIZE
+from arrayops.plugin import ITEM_SIZE, Node
 from arrayops_fused._engine import FusedEngine, Launch
 from arrayops_fused._failures import decline_for
 from arrayops_fused._loops import Loop, is_better_along, loops_of, take_lanes
 from arrayops_fused._nests import Folding, LoopNest
-from arrayops_fused._schedule import schedule
+from arrayops_fused._schedule import Pass, schedule
 from arrayops_fused.cuda._calls import CudaError
 from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, source
 
@@ -130,9 +130,16 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     primitives = sum(len(each.body) for each in passes)
     each_value = runs * RUN * words  # registers
     spare = _REGISTERS // words  # float64's temporaries take twice the registers too
+    if each_value >= _REGISTERS and any(_is_short_and_branches(nodes, each) for each in passes):
+        held += 1  # the compiler computes what the branches share first, for the whole row
     if each_value * held > spare or each_value * primitives > _MOST_UNROLLED:
         return kernel
     return kernel._replace(passes=passes, resident_runs=runs, has_runs=runs > 1)
+
+
+def _is_short_and_branches(nodes: Sequence[Node], a_pass: Pass) -> bool:
+    ops = [nodes[index].op for index in a_pass.body]
+    return "where_rarely" in ops and len(ops) < _WORTH_KEEPING
 
 
 def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Loop]) -> _Sizes:
