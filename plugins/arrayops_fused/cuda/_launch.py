@@ -96,6 +96,9 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     words = ITEM_SIZE[nest.graph.dtype] // 4  # registers for one value
     # Work in float64 has registers for no more values at once than it has on float64 input.
     chunk = _LOAD_BYTES // ITEM_SIZE[nest.graph.dtype if words > 1 else nest.layouts[0].dtype]
+    is_plain_row = nest.row is not None and not nest.is_pairwise
+    if words > 1 and is_plain_row and len(nodes) > _MOST_OVERLAPPED // words:
+        chunk = 1  # two entries of such a long formula at once would spill
     kernel = Kernel(
         dtype=nest.graph.dtype,
         nodes=nodes,
