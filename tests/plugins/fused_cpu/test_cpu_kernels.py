@@ -317,6 +317,8 @@ def test_a_cpu_with_no_extensions(python, tmp_path):
             got, limits = ao.softplus(x.astype(dtype)), np.finfo(dtype)
             np.testing.assert_allclose(got, exact, 3 * limits.eps, limits.smallest_subnormal)
             print(ao.explain(ao.softplus, got).backend)
+        tail = np.float32(-12.1)  # the rounding error of its square must be found exactly
+        np.testing.assert_allclose(ao.gelu(tail), ao.gelu(float(tail)), 6e-7)
         for dtype, reach in (("float32", 12), ("float64", 37)):
             tail = np.linspace(-reach, -5, 1001).astype(dtype)  # here x² must not be rounded
             with ao.use("portable"):
