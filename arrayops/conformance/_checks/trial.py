@@ -214,8 +214,8 @@ class Trial:
         flushes = working in self.library.flushed_formats
         bound, growth, is_relative = self._bound(order, format)
         errors = ulps(values, wanted, format, working, is_gradient, flushes, is_relative)
-        is_judged = ~np.isnan(floats(wanted.value))
-        if self.op_under_test.bounds:
+        if self.op_under_test.bounds:  # a user's op, which is the only kind that has sweeps
+            is_judged = ~np.isnan(floats(wanted.value))
             self.judged_count += int(is_judged.sum())
             errors = np.where(is_judged, errors, 0)
         worst = np.unravel_index(np.argmax(errors), errors.shape)
