@@ -1,6 +1,7 @@
-"""Checks that no op's fused kernel is slower than its portable formula on this CPU.
+"""Checks that the fused kernels are no slower than the portable formulas on this CPU.
 
-A ratio is the portable formula's time over the kernel's, for the value on NumPy arrays.
+A ratio is the portable formula's time over the kernel's, for the value on NumPy arrays. Gradients,
+the backward ops and the sums over pairs are not timed.
 """
 
 import sys

@@ -98,7 +98,7 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     chunk = _LOAD_BYTES // ITEM_SIZE[nest.graph.dtype if words > 1 else nest.layouts[0].dtype]
     is_plain_row = nest.row is not None and not nest.is_pairwise
     if words > 1 and is_plain_row and len(nodes) > _MOST_OVERLAPPED // words:
-        chunk = 1  # two entries of such a long formula at once would spill
+        chunk = 1  # a thread has too few registers to run a long float64 formula on two entries
     kernel = Kernel(
         dtype=nest.graph.dtype,
         nodes=nodes,
@@ -134,7 +134,9 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     each_value = runs * RUN * words  # registers
     spare = _REGISTERS // words  # float64's temporaries take twice the registers too
     if each_value >= _REGISTERS and any(_is_short_and_branches(nodes, each) for each in passes):
-        held += 1  # the compiler computes what the branches share first, for the whole row
+        # The compiler moves work that both branches share ahead of the branch. Those results
+        # then take as many registers as the row itself.
+        held += 1
     if each_value * held > spare or each_value * primitives > _MOST_UNROLLED:
         return kernel
     return kernel._replace(passes=passes, resident_runs=runs, has_runs=runs > 1)
