@@ -72,11 +72,16 @@ def answers(oracle, case):
     return found
 
 
-def assert_agree(fast, exact, what):
-    """To a thousandth of a float32 ULP, in the value and in the size that sets its ULP."""
-    size = floats(exact.size)
-    tolerance = FLOAT32.epsilon / 2048 * np.maximum(size, FLOAT32.tiny)
-    for field in ("value", "size"):
+CLOSE = FLOAT32.epsilon / 2048  # a thousandth of a float32 ULP
+# These sizes magnify the value's rounding, for they add 4 times the value, or its square root.
+# A size only picks a power of two, so the second can be that far off.
+SIZE_TOLERANCES = {"kl_div_with_logits": 4 * CLOSE, "cosine": 1 / 32}
+
+
+def assert_agree(fast, exact, what, size_tolerance=CLOSE):
+    """In the value, and in the size that sets its ULP."""
+    for field, share in (("value", CLOSE), ("size", size_tolerance)):
+        tolerance = share * np.maximum(floats(exact.size), FLOAT32.tiny)
         got, wanted = floats(getattr(fast, field)), floats(getattr(exact, field))
         is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
         is_close = np.isfinite(wanted) & (np.abs(got - wanted) <= tolerance)
@@ -95,8 +100,9 @@ def test_the_float64_reference_agrees_with_mpmath(op):
             answers(Oracle(op_under_test.formula, case, system(FLOAT32.tiny, case.copies)), case)
             for system in (Arithmetic, Multiprecision)
         )
+        size_tolerance = SIZE_TOLERANCES.get(case.arguments.get("metric", op), CLOSE)
         for what in exact:
-            assert_agree(fast[what], exact[what], f"{case.name}, {what}")
+            assert_agree(fast[what], exact[what], f"{case.name}, {what}", size_tolerance)
 
 
 # The mpmath reference against definitions from the textbook, differentiated numerically

@@ -19,7 +19,7 @@ from arrayops.conformance._reference.autodiff import (
     function_of,
     reciprocal,
 )
-from arrayops.conformance._reference.formats import Array
+from arrayops.conformance._reference.formats import FLOAT64, Array
 from arrayops.conformance._reference.rows import Rows
 from arrayops.conformance._reference.terms import Terms, exponent_slack, may_vanish, term
 
@@ -56,7 +56,7 @@ def _cosine(x: Node, y: Node, axes: tuple[int, ...]) -> Node:
     first, second = (norms.normalize(each, axes).value for each in (x, y))
     is_zero = m.sum(abs(first), axes) * m.sum(abs(second), axes) == 0
     value = np.squeeze(np.where(is_zero, 1, m.sum((first - second) ** 2, axes) / 2), axes)
-    grid = 2.0**-22 if isinstance(m, Multiprecision) else 2.0**-8
+    grid = 2.0**-22 if m.tiny == FLOAT64.tiny else 2.0**-8
     size = value + m.sqrt(m.array(value)) * grid + grid**7
     return Node(Terms(m, value, size), (norms.cosine_similarity(x, y, axes), lambda g: -g))
 
@@ -142,19 +142,22 @@ def _scaled_square(
 
 
 def _in_order_too(m: Arithmetic, s: Array, order: Array) -> list[list[Terms]]:
-    """The kernel's derivatives, by their order in ν and then in s. Those in ν are differences."""
-    nu = float(floats(order))
-    step = 2.0 ** (math.floor(math.log2(nu)) - (24 if isinstance(m, Multiprecision) else 13))
-    below, at, above = (_any_order(nu + k * step, m, s)[1] for k in (-1, 0, 1))
+    """The kernel's derivatives, by their order in ν and then in s.
+
+    Those in ν are differences. They are always taken in mpmath, since they cancel in float64.
+    """
+    nu, exact = float(floats(order)), Multiprecision(m.tiny)
+    step, s = 2.0 ** (math.floor(math.log2(nu)) - 24), exact.array(s)
+    below, at, above = (_any_order(nu + k * step, exact, s)[1] for k in (-1, 0, 1))
     first = [(high - low) / (2 * step) for low, high in zip(below[:2], above, strict=False)]
     second = (above[0] - 2 * at[0] + below[0]) / step**2
     floors = [at[0] * np.where(s < 1, s, 1) / 100, abs(at[1])]
 
     def in_nu(value: Array, floor: Array) -> Terms:
         # The bound on a derivative in ν is ten times that on one in a point.
-        return may_vanish(Terms(m, value, 10 * (abs(value) + floor)))
+        return may_vanish(Terms(m, m.array(value), m.array(10 * (abs(value) + floor))))
 
-    plain = [may_vanish(term(m, each)) for each in at]
+    plain = [may_vanish(term(m, m.array(each))) for each in at]
     return [plain, [*map(in_nu, first, floors)], [in_nu(second, floors[0] + abs(first[0]))]]
 
 
