@@ -40,6 +40,24 @@ def test_a_row_gets_the_same_bits_in_any_company_and_layout(dtype, length, rng, 
     np.testing.assert_allclose(together[0].astype(float), on_cpu, 8 * eps)
 
 
+@pytest.mark.parametrize("length", [3001, 9001, 2**18 + 3])
+def test_a_long_float64_formula_gets_the_same_bits_from_a_smaller_block(length, rng, device):
+    p, q = rng.standard_normal((2, 2, length))
+
+    def results(p, q, axis, move):
+        options = {"axis": axis, "wrt": ("p_logits", "q_logits")}
+        value, pullback = ao.vjp(ao.kl_div_with_logits, move(p), move(q), **options)
+        return [value, *pullback(move(np.ones(2)))]
+
+    along = [each.get() for each in results(p, q, 1, on_device)]
+    assert {threads for _, threads, _ in device.launches} == {256}
+    for ours, across in zip(along, results(p.T.copy(), q.T.copy(), 0, on_device), strict=True):
+        same_bits(ours, across.get().T)
+    with ao.use("portable"):
+        for ours, on_cpu in zip(along, results(p, q, 1, np.asarray), strict=True):
+            np.testing.assert_allclose(ours, on_cpu, 0, 1e-14 * abs(on_cpu).max())
+
+
 @pytest.mark.parametrize("features", [3, 100])
 def test_a_pair_gets_the_same_bits_in_any_company(features, rng, device, monkeypatch):
     x, y = map(on_device, rng.standard_normal((2, 40, features), np.float32))

@@ -13,14 +13,15 @@ from arrayops_fused._loops import Loop, is_better_along, loops_of, take_lanes
 from arrayops_fused._nests import Folding, LoopNest
 from arrayops_fused._schedule import Pass, schedule
 from arrayops_fused.cuda._calls import CudaError
-from arrayops_fused.cuda._source import MOST_LOOPS, MOST_THREADS, RUN, Kernel, source
+from arrayops_fused.cuda._ordering import with_short_live_ranges
+from arrayops_fused.cuda._source import MOST_LOOPS, MOST_SHARES, RUN, Kernel, source
 
 _WARP = 32
 _LOAD_BYTES = 16
 _FEWEST_THREADS = 256  # in a block
 # One block makes all the passes over a row in one launch, so later ones can find it in the cache. A
 # row that is longer than any language model's vocabulary is shared among blocks.
-_LONGEST_WHOLE_ROW, _SEGMENT = 2**18, 4 * RUN * MOST_THREADS
+_LONGEST_WHOLE_ROW, _SEGMENT = 2**18, 4 * RUN * MOST_SHARES
 _FOLD_PIECE = 1024  # rows that a warp adds up, in so few rounds that it needs no compensation
 _ENOUGH_ITEMS = 2**17  # to fill a GPU with teams of one
 _ENOUGH_BLOCKS = 256
@@ -96,9 +97,6 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     words = ITEM_SIZE[nest.graph.dtype] // 4  # registers for one value
     # Work in float64 has registers for no more values at once than it has on float64 input.
     chunk = _LOAD_BYTES // ITEM_SIZE[nest.graph.dtype if words > 1 else nest.layouts[0].dtype]
-    is_plain_row = nest.row is not None and not nest.is_pairwise
-    if words > 1 and is_plain_row and len(nodes) > _MOST_OVERLAPPED // words:
-        chunk = 1  # a thread has too few registers to run a long float64 formula on two entries
     kernel = Kernel(
         dtype=nest.graph.dtype,
         nodes=nodes,
@@ -113,9 +111,17 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
         width=chunk,
         has_runs=is_along or row.size > RUN,
         resident_runs=0,
+        most_threads=MOST_SHARES,
     )
     if nest.row is None:
         return kernel
+    if words > 1 and len(nodes) > _MOST_OVERLAPPED // words:
+        # A long float64 formula needs more registers than a thread of the largest block has.
+        return kernel._replace(
+            passes=with_short_live_ranges(nest.graph, kernel.passes),
+            width=chunk if is_along else 1,
+            most_threads=_FEWEST_THREADS,
+        )
     if not is_along:
         # Each row in hand has the values that its loops read, and three registers for each total.
         read = {arg for each in kernel.passes for index in each.body for arg in nodes[index].args}
@@ -127,7 +133,7 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
         return kernel._replace(width=width)
 
     passes = schedule(nest.graph, outputs, _WORTH_KEEPING)
-    runs = _power_of_two(row.size / (RUN * MOST_THREADS))
+    runs = _power_of_two(row.size / (RUN * MOST_SHARES))
     loads = {index for each in passes for index in each.body if nodes[index].op == "load"}
     held = len(loads) + max(sum(len(each.kept) for each in passes) - 1, 0)  # one replaces a load
     primitives = sum(len(each.body) for each in passes)
@@ -155,14 +161,15 @@ def _cut(kernel: Kernel, row: int, lanes: int, loops: Sequence[Loop]) -> _Sizes:
         members = min(_power_of_two(lanes / kernel.width), most_members)
         rounds = math.ceil(lanes / (loops[0].size * members * kernel.width))
     else:
-        members = shares = min(_power_of_two(row / RUN), MOST_THREADS)
-        segments = min(math.ceil(row / _SEGMENT), MOST_THREADS) if row > _LONGEST_WHOLE_ROW else 1
+        shares = min(_power_of_two(row / RUN), MOST_SHARES)
+        members = min(shares, kernel.most_threads)
+        segments = min(math.ceil(row / _SEGMENT), MOST_SHARES) if row > _LONGEST_WHOLE_ROW else 1
         segment_size = math.ceil(segment_size / (segments * shares * RUN)) * shares * RUN
         if not kernel.is_along:  # neighbouring threads take neighbouring rows
             low = min(_power_of_two(items), _WARP)
             while low > _FEWEST_NEIGHBOURS and items * segments < _ENOUGH_BLOCKS * low:
                 low //= 2
-            members = 1 if items >= _ENOUGH_ITEMS else min(shares, MOST_THREADS // low)
+            members = 1 if items >= _ENOUGH_ITEMS else min(shares, kernel.most_threads // low)
     return _Sizes(
         items=items,
         row=row,

@@ -32,10 +32,14 @@ def compile_source(source: str, architecture: str, *extra_options: str) -> tuple
     return bytes(cubin), message
 
 
+def cache_key(source: str, architecture: str) -> tuple[object, ...]:
+    """Everything that the compiler's output depends on."""
+    return (header("conversions"), source, architecture, _OPTIONS, checked(nvrtc.nvrtcVersion))
+
+
 def cubin(source: str, architecture: str) -> bytes:
-    key = (header("conversions"), source, architecture, _OPTIONS, checked(nvrtc.nvrtcVersion))
     folder = os.path.expanduser(os.environ.get("ARRAYOPS_CACHE_DIR") or "~/.cache/arrayops")
-    file = CacheFile(folder, key)
+    file = CacheFile(folder, cache_key(source, architecture))
     if (code := file.read()) is None:
         code, _ = load_in_worker(compile_source, source, architecture)
         file.write(code)

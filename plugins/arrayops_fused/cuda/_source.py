@@ -12,8 +12,8 @@ from arrayops_fused._schedule import Pass
 
 RUN = 16
 """Terms are summed in runs of this length, and the runs are summed with compensation."""
-MOST_THREADS = 512
-"""The most threads in a block. This limit leaves each thread 128 registers."""
+MOST_SHARES = 512
+"""The most partial sums of a row. A block with a thread for each leaves each 128 registers."""
 MOST_LOOPS = 8
 
 _TYPES = {"float32": ("float", "unsigned"), "float64": ("double", "unsigned long long")}
@@ -76,6 +76,8 @@ class Kernel(NamedTuple):
     """Whether a sum may be longer than one run."""
     resident_runs: int
     """How many runs of the row each thread holds in registers. With 0, each pass reads it again."""
+    most_threads: int
+    """The most threads in a block. The fewer there are, the more registers each one may use."""
 
     @property
     def number_count(self) -> int:
@@ -113,9 +115,10 @@ def source(kernel: Kernel) -> str:
         "RESIDENT_RUNS": kernel.resident_runs,
         "MOST_TOTALS": kernel.most_totals,
         "RUN": RUN,
-        "MOST_THREADS": MOST_THREADS,
+        "MOST_THREADS": kernel.most_threads,
+        "MOST_SHARES": MOST_SHARES,
         "MOST_LOOPS": MOST_LOOPS,
-        "TREE_LEVELS": MOST_THREADS.bit_length(),
+        "TREE_LEVELS": MOST_SHARES.bit_length(),
     }
     floats, ints = _TYPES[kernel.dtype]
     function = _block(

@@ -14,7 +14,8 @@
 constexpr int ROWS = ALONG ? 1 : WIDTH;  // the number of rows that a thread works on at once
 [[maybe_unused]] constexpr int SLOTS = RESIDENT_RUNS ? RESIDENT_RUNS * RUN / WIDTH : 1;
 constexpr bool MAY_SPLIT = HAS_RUNS && !RESIDENT_RUNS && !WALKS;
-constexpr bool TAKES_TURNS = MAY_SPLIT && !ALONG;  // a thread may have several shares
+// Whether a thread may have several shares.
+constexpr bool TAKES_TURNS = MAY_SPLIT && (!ALONG || MOST_THREADS < MOST_SHARES);
 constexpr bool STREAMS = ALONG && !RESIDENT_RUNS;  // each pass reads the row again
 constexpr int WARP = 32;
 
@@ -150,8 +151,9 @@ class Team {
       const i64 back = stride > 0 && stride <= 8 && gap ? WIDTH - int(gap) / int(stride) % WIDTH : 0;
       const i64 start = blockIdx.y * call.segment_size;
       const i64 end = blockIdx.y + 1 < call.segments ? start + call.segment_size - back : call.row;
+      const i64 step = (TAKES_TURNS ? 1 << int(call.member_bits) : call.shares) * CHUNK;
       _Pragma("unroll 1")
-      for (i64 chunk = start + member * CHUNK - back; chunk < end; chunk += call.shares * CHUNK) {
+      for (i64 chunk = start + member * CHUNK - back; chunk < end; chunk += step) {
         row_end = smaller(chunk + CHUNK, call.row);
         visit(chunk < 0 ? 0 : chunk, 0);
       }

@@ -20,6 +20,7 @@ import arrayops_fused.cuda
 from arrayops import Decline, hookimpl, register_backend
 from arrayops.plugin import ITEM_SIZE, Layout
 from arrayops_cupy._driver import CuPyDriver
+from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused.cuda import _launch, _nvrtc
 
 from . import standin_cupy
@@ -42,8 +43,12 @@ def _folder():
     return tempfile.TemporaryDirectory()
 
 
+def _cache_folder():
+    return Path(environ.get("EMULATION_CACHE_DIR") or _folder().name)
+
+
 def _build(source, flags, mode=ctypes.RTLD_LOCAL):
-    folder = Path(environ.get("EMULATION_CACHE_DIR") or _folder().name)
+    folder = _cache_folder()
     path = folder / f"{hashlib.sha256((flags + source).encode()).hexdigest()}.so"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,12 +78,22 @@ def _library(source):
     return _build(_text("prelude.h") + source + _text("epilogue.h"), f"{FLAGS} {REPORTING}")
 
 
+def _compiler_log(source, architecture):
+    """It is kept on disk, because several parts of `full` reach the same kernels."""
+    file = CacheFile(str(_cache_folder()), ("log", _nvrtc.cache_key(source, architecture)))
+    if (kept := file.read()) is not None:
+        return kept.decode()
+    code, log = _nvrtc.compile_source(source, architecture, "--ptxas-options=-v")
+    assert code.startswith(b"\x7fELF")
+    file.write(log.encode())
+    return log
+
+
 @cache
 def assert_compiles(source):
     """NVRTC makes machine code of it for A100 and H100, with no warning and no register spilled."""
     for architecture in ("sm_80", "sm_90"):
-        code, log = _nvrtc.compile_source(source, architecture, "--ptxas-options=-v")
-        assert code.startswith(b"\x7fELF")
+        log = _compiler_log(source, architecture)
         assert " 0 bytes spill stores, 0 bytes spill loads" in log, log
         assert "warning" not in log, log
 
