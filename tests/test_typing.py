@@ -40,7 +40,8 @@ def use(t: Tensor, a: NDArray[np.float32], flag: bool) -> None:
 
 def call_on_tensors(function):
     parameters = inspect.signature(function).parameters.values()
-    return f"ao.{function.__name__}({'t, ' * sum(p.default is p.empty for p in parameters)})"
+    required = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+    return f"ao.{function.__name__}({'t, ' * len(required)})"
 
 
 @pytest.mark.slow
