@@ -58,6 +58,8 @@ def calls(op, dtype):
                 if record.parameters:
                     arrays |= {"length_scale": new((features,)), "amplitude": new(())}
                 yield arrays, options | {"paired": paired}
+                if isinstance(options.get("nu"), cupy.ndarray):  # its derivative is wanted too
+                    yield arrays | options, {"paired": paired}
     elif isinstance(record, Matmul):
         for k in (3, 100):
             yield {"a": new((40, k)), "b": new((k, 40))}, {}

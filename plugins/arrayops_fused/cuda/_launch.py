@@ -115,8 +115,8 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
     )
     if nest.row is None:
         return kernel
-    if words > 1 and len(nodes) > _MOST_OVERLAPPED // words:
-        # A long float64 formula needs more registers than a thread of the largest block has.
+    if len(nodes) * words > _MOST_OVERLAPPED:
+        # A long formula needs more registers than a thread of the largest block has.
         return kernel._replace(
             passes=with_short_live_ranges(nest.graph, kernel.passes),
             width=chunk if is_along else 1,
@@ -127,7 +127,7 @@ def _kernel(nest: LoopNest, row: Loop, lanes: Loop, is_along: bool) -> Kernel:
         read = {arg for each in kernel.passes for index in each.body for arg in nodes[index].args}
         held = sum(bool(nodes[index].args) and not nodes[index].in_row for index in read)
         held += len(outputs) - 1  # statistics wait in registers until the last pass
-        width = 1 if len(nodes) > _MOST_OVERLAPPED else min(chunk, 4)
+        width = min(chunk, 4)
         while width > 1 and width * words * (held + 3 * kernel.most_totals) > _REGISTERS:
             width //= 2
         return kernel._replace(width=width)

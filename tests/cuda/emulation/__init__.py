@@ -20,6 +20,7 @@ import arrayops_fused.cuda
 from arrayops import Decline, hookimpl, register_backend
 from arrayops.plugin import ITEM_SIZE, Layout
 from arrayops_cupy._driver import CuPyDriver
+from arrayops_fused import _failures
 from arrayops_fused._disk_cache import CacheFile
 from arrayops_fused.cuda import _launch, _nvrtc
 
@@ -174,6 +175,11 @@ class StandIns:
     @hookimpl
     def arrayops_driver(self, name):
         return StandIn(name) if name in ("emulated", "standin_cupy") else None
+
+
+def pytest_runtest_setup():
+    """A compiler's failure warns only once, which would hide every later one from the checks."""
+    _failures._warned.clear()
 
 
 register_backend(StandIns(), name="stand-ins")
