@@ -27,11 +27,14 @@ def eightfold_sum(x: Array, axis: int) -> Array:
         while len(parts) > 1:
             parts = [*parts[2:], parts[0] + parts[1]]
         (x,) = parts
-        if step == _LANES:  # this no-op keeps XLA from making a loop of each slice
-            x = jax.lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, jnp.finfo(x.dtype).nmant)
+    if size == 1:
+        return x
+    # This no-op keeps XLA from making a loop of each slice. It also hides any product in the terms,
+    # because jaxlib 0.10.2 can give every row the first row's sum of products.
+    x = jax.lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, jnp.finfo(x.dtype).nmant)
     # The last step is a reduction, which XLA computes only once. It would duplicate plain additions
     # for each consumer, and the copies could round differently.
-    return x if size == 1 else jnp.sum(x, axis=axis, keepdims=True)
+    return jnp.sum(x, axis=axis, keepdims=True)
 
 
 def _padded_slice(x: Array, start: int, length: int, axis: int) -> Array:

@@ -307,3 +307,31 @@ def test_the_formulas_cosine_distance_is_symmetric_and_0_for_parallel_points(rng
         distances, on_a_line = (ao.cdist(x, metric="cosine") for x in (points, abs(points[:, :1])))
     assert (distances == distances.T).all()
     assert not on_a_line.any()
+
+
+def test_each_row_gets_its_own_sum_of_products(rng):
+    """With this many points, jaxlib 0.10.2 can give both rows the first one's sum."""
+    x = rng.standard_normal((2, 2), np.float32)
+    y, tangent = rng.random((2, 19_500, 2), np.float32)
+    v = rng.random(19_500, np.float32)
+    with ao.use("portable"):
+        got, wanted = (
+            ao.jvp(ao.kernel_matmul, (wrap(x), wrap(y), wrap(v)), (wrap(tangent),), wrt=("y",))[1]
+            for wrap in (jnp.asarray, np.asarray)
+        )
+    close(got, wanted)
+
+
+def test_a_sum_of_products_in_seven_axes(python):
+    """jaxlib 0.10.2 can crash the process on such a sum, so this runs in another."""
+    printed = python(
+        """
+        import jax, numpy as np, arrayops as ao
+
+        x, y = np.random.default_rng(0).random((2, 3, 1, 2, 2, 8, 8, 8), np.float32)
+        similarity = lambda x, y: ao.cosine_similarity(x, y, axis=3)
+        with ao.use("portable"):
+            print(abs(jax.jit(similarity)(x, y) - similarity(x, y)).max())
+        """
+    )
+    assert float(printed) < 1e-6
