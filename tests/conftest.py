@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,21 @@ import pytest
 import arrayops as ao
 from arrayops._runtime.blocks import OnBlocks
 from arrayops.plugin import ArraySpec, Job, Request, adapter_for
+
+
+def pytest_configure():
+    """Collect garbage less often. pytest also loads this file when tox runs the kit.
+
+    Compilers make millions of short-lived objects. At the default threshold, they cause frequent
+    searches of the whole heap, which take about a tenth of the tests' time.
+    """
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """The modules and tests that exist by now stay to the end, so no search need visit them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["portable", "fused-cpu"])
