@@ -10,6 +10,9 @@ backends first, since each takes whatever pairs it can from those after it.
 import hashlib
 from itertools import combinations
 
+# These compile a derivative for each argument and for each of many values of ν.
+SLOWEST = {(op, "gradients") for op in ("matern", "kernel_matmul", "kernel_logsumexp")}
+
 
 def pairs_in(check, every_dtype):
     """What a check covers. It is a tuple (backend, op, dtype, kind)."""
@@ -28,6 +31,7 @@ def sample(checks, every_dtype=(), costly=()):
             own.sort(key=lambda check: check[3] != ("dtypes" if check[1] == "matern" else "edges"))
         else:
             own.sort(key=lambda check: hashlib.sha256(repr(check).encode()).digest())
+        own.sort(key=lambda check: (check[1], check[3]) in SLOWEST)
         group = {check: pairs_in(check, every_dtype) for check in own}
         for gain in range(max(map(len, group.values())), 0, -1):
             for check, pairs in group.items():

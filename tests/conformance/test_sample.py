@@ -7,7 +7,7 @@ import sys
 from itertools import combinations, product
 from pathlib import Path
 
-from sample import sample
+from sample import SLOWEST, sample
 
 # As in the kit, some combinations do not exist.
 CHECKS = [
@@ -32,6 +32,13 @@ def test_a_backend_can_have_every_op_in_every_dtype_to_itself():
     chosen, every = ([c for c in each if c[0] == "B"] for each in (sample(CHECKS, "B"), CHECKS))
     assert seen(chosen, 1, 2) == seen(every, 1, 2)
     assert len(chosen) == len(seen(every, 1, 2))
+
+
+def test_the_slowest_checks_are_left_to_the_first_backend():
+    ops, kinds = ("matern", "kernel_matmul", *range(10)), ("values", "gradients", "edges")
+    chosen = sample([*product("ABCDEFGH", ops, (64, 32, 16), kinds)], every_dtype="B")
+    slowest = [check for check in chosen if (check[1], check[3]) in SLOWEST]
+    assert seen(slowest, 0, 1) == {("A", "matern"), ("A", "kernel_matmul")}
 
 
 def test_pytest_collects_the_same_sample_in_every_process(tmp_path):
