@@ -17,13 +17,13 @@ def pytest_configure():
     """Collect garbage less often. pytest also loads this file when tox runs the kit.
 
     Compilers make millions of short-lived objects. At the default threshold, they cause frequent
-    searches of the whole heap, which take about a tenth of the tests' time.
+    full collections, which take about a tenth of the tests' time.
     """
     gc.set_threshold(100_000)
 
 
 def pytest_collection_finish():
-    """The modules and tests that exist by now stay to the end, so no search need visit them."""
+    """Have the garbage collector skip the loaded modules and tests, which live to the end."""
     gc.collect()
     gc.freeze()
 

@@ -10,7 +10,8 @@ backends first, since each takes whatever pairs it can from those after it.
 import hashlib
 from itertools import combinations
 
-# These compile a derivative for each argument and for each of many values of ν.
+# The gradient checks of these ops compile a kernel for each argument and for many values of ν.
+# The sample prefers any other check that covers the same pairs.
 SLOWEST = {(op, "gradients") for op in ("matern", "kernel_matmul", "kernel_logsumexp")}
 
 
